@@ -15,7 +15,7 @@ from scipy import stats
 import causalmatch as cm
 from benchmarks.datasets import DATASETS, Draw
 from benchmarks.paper import BITS, paper_rhpt
-from causalmatch.diagnostics.figure import BLUE, GREY, styled_axes
+from causalmatch.reporting.plots import BLUE, GREY, styled_axes
 
 TITLES = {"hcmnist": "HC-MNIST", "reuters": "Reuters", "news": "News"}
 

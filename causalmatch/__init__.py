@@ -3,26 +3,26 @@
 Start with `Matching.from_formula(...).fit().summary()`, or with `Design` to match before seeing the outcome.
 """
 
-from causalmatch.contracts import Estimate, Matches, Sample
-from causalmatch.estimators import Anchor, BiasCorrected, Difference
+from causalmatch.anchor.estimator import Anchor
+from causalmatch.anchor.model import AnchorRegression
+from causalmatch.api.models import Design, Matching
+from causalmatch.api.results import MatchingResults
+from causalmatch.contracts import Estimate, Matches, Sample, Weighting
+from causalmatch.estimators.bias_corrected import BiasCorrected
+from causalmatch.estimators.difference import Difference
 from causalmatch.exceptions import CausalMatchWarning, DataError, PluginError, PluginWarning, TooLargeError
 from causalmatch.hookspecs import hookimpl
-from causalmatch.models.anchor import AnchorRegression
-from causalmatch.models.design import Design
-from causalmatch.models.matching import Matching
-from causalmatch.models.results import MatchingResults
+from causalmatch.methods.study import Study
 from causalmatch.registry import list_plugins
-from causalmatch.representations import (
-    JL,
-    LPP,
-    PCA,
-    RHPT,
-    Euclidean,
-    Mahalanobis,
-    Propensity,
-    RandomMatch,
-    Scores,
-)
+from causalmatch.representations.euclidean import Euclidean
+from causalmatch.representations.linear import JL
+from causalmatch.representations.lpp import LPP
+from causalmatch.representations.mahalanobis import Mahalanobis
+from causalmatch.representations.pca import PCA
+from causalmatch.representations.propensity import Propensity
+from causalmatch.representations.random_match import RandomMatch
+from causalmatch.representations.rhpt import RHPT
+from causalmatch.representations.scores import Scores
 from causalmatch.version import __version__
 
 __all__ = [
@@ -49,7 +49,9 @@ __all__ = [
     "RandomMatch",
     "Sample",
     "Scores",
+    "Study",
     "TooLargeError",
+    "Weighting",
     "__version__",
     "hookimpl",
     "list_plugins",

@@ -1,20 +1,26 @@
 """What passes between the layers, and between causalmatch and its plugins."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import Any, Literal, Protocol, Self, TypeAlias
+from inspect import signature
+from typing import Any, Literal, Protocol, Self, TypeAlias, TypeGuard, runtime_checkable
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
+DISTRIBUTION = "causalmatch-rhpt"
+
 FloatArray: TypeAlias = NDArray[np.floating[Any]]
 IntArray: TypeAlias = NDArray[np.integer[Any]]
 BoolArray: TypeAlias = NDArray[np.bool_]
 PackedBits: TypeAlias = NDArray[np.uint8]
 Estimand: TypeAlias = Literal["ate", "att", "atc"]
+
+TARGET_ARMS: Mapping[Estimand, tuple[int, ...]] = {"ate": (0, 1), "att": (1,), "atc": (0,)}
+"""The arms that each estimand averages over. Arm 0 is the controls and arm 1 the treated."""
 
 Block: TypeAlias = FloatArray | sparse.csr_array
 """Some rows of covariates in float64, small enough to work on at once."""
@@ -29,12 +35,71 @@ Lookup: TypeAlias = Callable[[Any, str], pd.DataFrame]
 """`lookup(value, option)` turns column names, or values by row, into a frame with a row per analysed unit."""
 
 
-class Representation(Protocol):
-    """A map from covariates to the codes that are matched. It never sees the outcome.
+@dataclass(frozen=True)
+class Traits:
+    """What a representation, a method or an estimator may declare as class attributes, with the defaults.
 
-    A class with `accepts_sparse = True` is fitted on the covariates as stored. Any other gets a dense
-    float64 array.
+    Attributes
+    ----------
+    accepts_sparse : it gets the covariates as stored, and not as a dense float64 array
+    thread_safe : a representation's `transform` may run on several threads
+    needs_matches : an estimator reads `sample.matches`, so a design of weights alone is refused
+    replace : the only setting of that option which a method works with, if there is one
+    exempt_checks : the conformance checks to skip
     """
+
+    accepts_sparse: bool = False
+    thread_safe: bool = False
+    needs_matches: bool = True
+    replace: bool | None = None
+    exempt_checks: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, instance: object) -> Self:
+        """What `instance` declares."""
+        return cls(**{name: getattr(instance, name, default) for name, default in vars(cls()).items()})
+
+
+@runtime_checkable
+class Described(Protocol):
+    """A representation, a method or an estimator with settings worth showing."""
+
+    def describe(self) -> str:
+        """A few words for the summary, after its work is done."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A component's name, and who supplied it. A class that no plugin registered has no distribution."""
+
+    name: str
+    distribution: str | None = None
+    version: str | None = None
+
+
+@dataclass(frozen=True)
+class Component:
+    """Our own copy of a representation, a method or an estimator, and where it came from.
+
+    `inner` is the origin of the representation that a propensity score is fitted on.
+    """
+
+    instance: Any
+    origin: Origin
+    inner: Origin | None = None
+
+    def describe(self) -> str:
+        """Its name, settings and supplier, for a summary."""
+        details = [self.instance.describe()] if isinstance(self.instance, Described) else []
+        for origin in self.origin, self.inner:
+            if origin is not None and origin.distribution not in (None, DISTRIBUTION):
+                subject = "" if origin is self.origin else f"{origin.name} "
+                details.append(f"{subject}from {origin.distribution} {origin.version}")
+        return self.origin.name + (f" ({'; '.join(details)})" if details else "")
+
+
+class Representation(Protocol):
+    """A map from covariates to the codes that are matched. It never sees the outcome."""
 
     @property
     def metric(self) -> str:
@@ -45,6 +110,41 @@ class Representation(Protocol):
 
     def transform(self, exog: Any) -> Any:
         """Return a row of code for each row of a block of covariates."""
+
+
+class NamesRepresentation(Representation, Protocol):
+    """A representation whose `fit` has a parameter `names`, and so gets the names of the columns."""
+
+    def fit(
+        self,
+        exog: Matrix,
+        treatment: BoolArray,
+        *,
+        rng: np.random.Generator,
+        names: Sequence[str] | None = None,
+    ) -> Self:
+        """As `Representation.fit`."""
+
+
+def takes_names(representation: Representation) -> TypeGuard[NamesRepresentation]:
+    """Whether a representation asks for the names of the columns."""
+    return "names" in signature(representation.fit).parameters
+
+
+@runtime_checkable
+class PackedRepresentation(Protocol):
+    """A Hamming representation that packs its own bits, which saves seven eighths of their memory."""
+
+    def transform_packed(self, exog: Block) -> PackedBits:
+        """The bits of `transform`, eight to a byte as `numpy.packbits` gives them."""
+
+
+@runtime_checkable
+class GivenRepresentation(Protocol):
+    """Codes that the user supplies for the analysed rows, in place of a map from the covariates."""
+
+    def row_codes(self, lookup: Lookup) -> FloatArray:
+        """The codes, shape (n, d)."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +170,25 @@ class Matches:
     weights: sparse.csr_array
     distances: FloatArray
     sample_weight: FloatArray
+
+    @classmethod
+    def from_links(
+        cls,
+        group: IntArray,
+        units: IntArray,
+        donors: IntArray,
+        distances: np.ndarray,
+        strengths: FloatArray,
+        sample_weight: FloatArray,
+    ) -> Self:
+        """From links between groups. A unit's donors share its weight in proportion to `strengths`."""
+        n_groups = int(group.max()) + 1
+        # Sorted indices keep scipy from reordering the entries, which `distances` runs beside.
+        order = np.lexsort((donors, units))
+        shares = strengths / np.bincount(units, strengths, minlength=n_groups)[units]
+        indptr = np.concatenate([[0], np.cumsum(np.bincount(units, minlength=n_groups))])
+        weights = sparse.csr_array((shares[order], donors[order], indptr), shape=(n_groups, n_groups))
+        return cls(group, weights, distances[order].astype(np.float64), sample_weight)
 
     @cached_property
     def focal(self) -> FloatArray:
@@ -100,18 +219,52 @@ class Matches:
         return np.bincount(self.group, values, minlength=self.weights.shape[0]).astype(np.float64, copy=False)
 
 
+@dataclass(frozen=True, eq=False)
+class Weighting:
+    """What a design method returns. Each array has a value for each row of the study.
+
+    The design checks it, and estimators then see arrays in which each arm's weights sum to `target.sum()`.
+
+    Attributes
+    ----------
+    weights : numbers of at least 0, on any scale in each arm
+        They include any survey weights.
+    target : numbers of at least 0, optional
+        How much each row counts in the population that the effect is for. By default, for the ATT and the ATC,
+        the `weights` of that arm; for the ATE, the survey weights.
+    sets : labels, optional
+        Disjoint sets, each with rows of both arms. Those of rows without weight are ignored.
+    matches : Matches, optional
+        Who stands in for whom. They must add up to the `weights`, so use `from_matches`.
+    """
+
+    weights: Any
+    _: KW_ONLY
+    target: Any = None
+    sets: Any = None
+    matches: Matches | None = None
+
+    @classmethod
+    def from_matches(cls, matches: Matches, *, sets: Any = None) -> Self:
+        """The weights that `matches` add up to."""
+        return cls(matches.focal + matches.usage, target=matches.focal, sets=sets, matches=matches)
+
+
 @dataclass(frozen=True)
 class Sample:
-    """A matched sample with its outcome, as an estimator sees it. The arrays are read-only.
+    """A design with its outcome, as an estimator sees it. The arrays are read-only.
 
     Attributes
     ----------
     endog : (n,) floats
     exog : (n, p) unscaled covariates
-        As stored for an estimator with `accepts_sparse = True`, and a dense float64 array for any other.
     treatment : (n,) booleans
     estimand : "ate", "att" or "atc"
-    matches : Matches
+    weights : (n,) floats
+        Those of each arm sum to `N`.
+    target : (n,) floats
+        How much each row counts in the population that the effect is for. They sum to `N` too.
+    matches : Matches, or None for a design of weights alone
     lookup : function
         `lookup(value, option)` resolves a setting that names columns or holds a value for each row.
     n_jobs : int or None
@@ -129,13 +282,29 @@ class Sample:
     exog: Matrix
     treatment: BoolArray
     estimand: Estimand
-    matches: Matches
+    weights: FloatArray
+    target: FloatArray
+    matches: Any
     lookup: Lookup
     n_jobs: int | None = None
     clusters: IntArray | None = None
     strata: IntArray | None = None
     caliper_values: FloatArray | None = None
     strata_in_exog: bool = False
+
+    @cached_property
+    def in_arm(self) -> BoolArray:
+        """Shape (n, 2): is the row untreated, and is it treated?"""
+        return np.column_stack([~self.treatment, self.treatment])
+
+    @cached_property
+    def gaps(self) -> FloatArray:
+        """Shape (n, 2): the target less each arm's weights. `gaps.T @ f / N` is the imbalance in `f`."""
+        return self.target[:, None] - self.weights[:, None] * self.in_arm
+
+    def arm_means(self, values: FloatArray) -> FloatArray:
+        """The weighted mean of `values` among the controls, and among the treated."""
+        return (self.weights * values) @ self.in_arm / self.target.sum()
 
 
 class OutcomeModel(Protocol):
@@ -147,24 +316,25 @@ class OutcomeModel(Protocol):
 
 @dataclass(frozen=True)
 class ArmTerms:
-    """A matching estimate split by arm. Column 0 is the untreated outcome and column 1 the treated one.
-
-    An estimator that gives these declares that its effect is a weighted mean of matched differences. That
-    opens the Abadie–Imbens variance to it, and the risk and odds ratios.
+    """An estimate split by arm. Column 0 is the untreated outcome and column 1 the treated one.
 
     Attributes
     ----------
-    outcomes : (n, 2) floats
-        Each focal row's observed outcome, and the other one as imputed from its matches.
+    means : (2,) floats
+        The mean outcomes of the target population. They open the risk and odds ratios.
+    outcomes : (n, 2) floats, optional
+        Each target row's observed outcome, and the other one as imputed from its matches. They open the
+        Abadie–Imbens variance and Rosenbaum's bounds.
     influence : (n, 2) floats, optional
         The terms `ψ` of each arm's mean, on the scale of `Estimate.influence`.
     model_covariance : (2, 2) floats
         The uncertainty of the two means that `influence` can't show, such as that of an extrapolation.
     degrees_of_freedom : float, optional
-        Of the variance that `influence` gives. By default it follows from the matching weights.
+        Of the variance that `influence` gives. By default it follows from the weights.
     """
 
-    outcomes: FloatArray
+    means: FloatArray
+    outcomes: FloatArray | None = None
     influence: FloatArray | None = None
     model_covariance: FloatArray = field(default_factory=lambda: np.zeros((2, 2)))
     degrees_of_freedom: float | None = None
@@ -180,10 +350,10 @@ class Estimate:
     variance : float, optional
         The estimator's own variance of `effect`.
     influence : (n,) floats, optional
-        Terms `ψ` with variance `Σψ² / N²`, where `N = matches.focal.sum()`. They open the influence,
+        Terms `ψ` with variance `Σψ² / N²`, where `N = sample.target.sum()`. They open the influence,
         cluster and bootstrap SEs.
     unit_effects : (n,) floats, optional
-        Becomes `results.ite`, for the focal rows.
+        Becomes `results.ite`, for the rows of the target.
     outcome_model : OutcomeModel, optional
         Serves `results.predict_outcomes`, which otherwise matches the new rows.
     residuals : (n,) floats, optional
@@ -205,7 +375,7 @@ class Estimate:
 
 
 class Estimator(Protocol):
-    """A rule that turns a matched sample into an effect."""
+    """A rule that turns a design and an outcome into an effect."""
 
     def estimate(self, sample: Sample, *, rng: np.random.Generator) -> Estimate:
         """Estimate `sample.estimand`, drawing any random numbers from `rng`."""

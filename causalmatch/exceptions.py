@@ -1,13 +1,18 @@
-"""The errors and warnings that causalmatch raises."""
+"""The errors and warnings that causalmatch raises, and the checks that raise them."""
 
 import functools
 import os
 import warnings
 from collections.abc import Collection
+from contextvars import ContextVar
 from numbers import Integral
 from pathlib import Path
 from sys import _getframe
 from types import FrameType
+
+import psutil
+
+called_from_r = ContextVar("called_from_r", default=False)
 
 
 class DataError(ValueError):
@@ -41,6 +46,21 @@ def warn(message: str, category: type[Warning] = CausalMatchWarning) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
+def spelled(python: str, *, r: str) -> str:
+    """Code in a message, as the user would type it."""
+    return r if called_from_r.get() else python
+
+
+def flag(name: str, value: bool) -> str:
+    """A yes-or-no option in a message, as the user would type it."""
+    return spelled(f"{name}={value}", r=f"{name} = {str(value).upper()}")
+
+
+def entry(option: str, key: object) -> str:
+    """One entry of a mapping in a message, as the user would type it."""
+    return spelled(f"{option}[{key!r}]", r=f"{option}[[{key!r}]]")
+
+
 def check_choice(name: str, value: object, allowed: Collection[object]) -> None:
     """Refuse an option that isn't one of `allowed`."""
     if not isinstance(value, str | None) or value not in allowed:
@@ -51,3 +71,13 @@ def check_count(name: str, value: object, minimum: int = 1) -> None:
     """Refuse an option that isn't a whole number of at least `minimum`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise ValueError(f"{name} must be a whole number of at least {minimum}; got {value!r}.")
+
+
+def require_memory(n_bytes: float, what: str, cure: str) -> None:
+    """Raise unless `n_bytes` are free. `what` is a noun phrase, and `cure` a sentence."""
+    available = psutil.virtual_memory().available
+    if n_bytes > available:
+        raise TooLargeError(
+            f"{what} would need {n_bytes / 2**30:,.1f} GiB of memory, "
+            f"and {available / 2**30:,.1f} GiB are free. {cure}"
+        )

@@ -1,10 +1,11 @@
-"""The two hooks through which representations and estimators are registered."""
+"""The three hooks through which representations, methods and estimators are registered."""
 
 from collections.abc import Callable, Mapping
 
 import pluggy
 
 from causalmatch.contracts import Estimator, Representation
+from causalmatch.methods.study import Method
 
 PROJECT = "causalmatch"
 hookspec = pluggy.HookspecMarker(PROJECT)
@@ -18,6 +19,12 @@ def causalmatch_representations() -> Mapping[str, Callable[[], Representation]]:
 
 
 @hookspec
+def causalmatch_methods() -> Mapping[str, Callable[[], Method]]:
+    """Return names, each with a class whose instances `design` the weights of a study."""
+    raise NotImplementedError
+
+
+@hookspec
 def causalmatch_estimators() -> Mapping[str, Callable[[], Estimator]]:
-    """Return names, each with a class whose instances `estimate` an effect from a matched sample."""
+    """Return names, each with a class whose instances `estimate` an effect from a design and an outcome."""
     raise NotImplementedError

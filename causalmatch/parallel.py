@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import lru_cache
 from threading import Lock
 from typing import Literal, TypeVar
@@ -76,7 +76,7 @@ def _on_threads(function: Callable[[Task], Result], tasks: Sequence[Task], threa
     pending: deque[Future[Result]] = deque()
     try:
         for task in tasks:
-            pending.append(pool.submit(function, task))
+            pending.append(pool.submit(copy_context().run, function, task))
             # A short queue keeps finished results from piling up in memory.
             if len(pending) > 2 * threads:
                 yield pending.popleft().result()

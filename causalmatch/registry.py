@@ -1,4 +1,4 @@
-"""Discovery of representations and estimators, and their look-up by name."""
+"""Discovery of representations, methods and estimators, and their look-up by name."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -11,43 +11,14 @@ from typing import Any
 import pandas as pd
 import pluggy
 
-from causalmatch import estimators, hookspecs, representations
-from causalmatch.exceptions import PluginError, PluginWarning, warn
+from causalmatch import built_ins, hookspecs
+from causalmatch.contracts import DISTRIBUTION, Component, Origin
+from causalmatch.exceptions import PluginError, PluginWarning, spelled, warn
 from causalmatch.representations.adapters import as_representation
+from causalmatch.representations.propensity import Propensity
 from causalmatch.version import __version__
 
-DISTRIBUTION = "causalmatch-rhpt"
-METHODS = {"representation": ("fit", "transform"), "estimator": ("estimate",)}
-
-
-@dataclass(frozen=True)
-class Origin:
-    """A part's name, and who supplied it. A class that no plugin registered has no distribution."""
-
-    name: str
-    distribution: str | None = None
-    version: str | None = None
-
-
-@dataclass(frozen=True)
-class Part:
-    """A representation or an estimator that is ours to fit, and where it came from.
-
-    `inner` is the origin of the representation that a propensity score is fitted on.
-    """
-
-    instance: Any
-    origin: Origin
-    inner: Origin | None = None
-
-    def describe(self) -> str:
-        """Its name, settings and supplier, for a summary."""
-        details = [self.instance.describe()] if hasattr(self.instance, "describe") else []
-        for origin in self.origin, self.inner:
-            if origin is not None and origin.distribution not in (None, DISTRIBUTION):
-                subject = "" if origin is self.origin else f"{origin.name} "
-                details.append(f"{subject}from {origin.distribution} {origin.version}")
-        return self.origin.name + (f" ({'; '.join(details)})" if details else "")
+REQUIRED = {"representation": ("fit", "transform"), "method": ("design",), "estimator": ("estimate",)}
 
 
 @dataclass(frozen=True)
@@ -65,51 +36,47 @@ def list_plugins() -> pd.DataFrame:
     )
 
 
-def resolve_representation(value: Any) -> Part:
+def resolve_representation(value: Any) -> Component:
     """A fresh representation, from a name, an instance, a scikit-learn estimator or scores."""
-    part = _resolve("representation", value if isinstance(value, str) else as_representation(value))
-    if getattr(part.instance, "metric", None) not in ("euclidean", "hamming"):
+    component = resolve("representation", value if isinstance(value, str) else as_representation(value))
+    if getattr(component.instance, "metric", None) not in ("euclidean", "hamming"):
         raise PluginError(
-            f'The representation {part.origin.name!r} needs a metric of "euclidean" or "hamming".'
+            f'The representation {component.origin.name!r} needs a metric of "euclidean" or "hamming".'
         )
-    if isinstance(part.instance, representations.Propensity) and part.instance.on is not None:
-        inner = resolve_representation(part.instance.on)
-        part.instance.on = inner.instance
-        return Part(part.instance, part.origin, inner.origin)
-    return part
-
-
-def resolve_estimator(value: Any) -> Part:
-    """A fresh estimator, from a name or an instance."""
-    return _resolve("estimator", value)
+    if isinstance(component.instance, Propensity) and component.instance.on is not None:
+        inner = resolve_representation(component.instance.on)
+        component.instance.on = inner.instance
+        return Component(component.instance, component.origin, inner.origin)
+    return component
 
 
 def find_factory(kind: str, name: str) -> Callable[..., Any]:
-    """What makes the "representation" or "estimator" of this name, for a caller that has settings for it."""
+    """What makes the component of this kind and name, for a caller that has settings for it."""
     entry = _find(kind, name, [entry for entry in _entries() if entry.kind == kind])
     assert entry.factory is not None
     return entry.factory
 
 
-def _resolve(kind: str, value: Any) -> Part:
+def resolve(kind: str, value: Any) -> Component:
+    """A fresh "representation", "method" or "estimator", from a name or an instance."""
     if isinstance(value, type):
         raise TypeError(f"{kind} must be a name or an instance. Write {value.__name__}(), with parentheses.")
     entries = [entry for entry in _entries() if entry.kind == kind]
     if isinstance(value, str):
         entry = _find(kind, value, entries)
         assert entry.factory is not None
-        part = Part(entry.factory(), entry.origin)
+        component = Component(entry.factory(), entry.origin)
     else:
         unregistered = Origin(type(value).__name__)
         if type(value).__module__.partition(".")[0] == hookspecs.PROJECT:
             unregistered = Origin(type(value).__name__, DISTRIBUTION, __version__)
-        part = Part(
+        component = Component(
             deepcopy(value), next((e.origin for e in entries if e.factory is type(value)), unregistered)
         )
-    for method in METHODS[kind]:
-        if not callable(getattr(part.instance, method, None)):
-            raise PluginError(f"The {kind} {part.origin.name!r} has no {method} method.")
-    return part
+    for member in REQUIRED[kind]:
+        if not callable(getattr(component.instance, member, None)):
+            raise PluginError(f"The {kind} {component.origin.name!r} has no {member} method.")
+    return component
 
 
 def _find(kind: str, name: str, entries: list[_Entry]) -> _Entry:
@@ -125,7 +92,8 @@ def _find(kind: str, name: str, entries: list[_Entry]) -> _Entry:
         choices = " or ".join(repr(_qualified(entry)) for entry in claims)
         raise PluginError(f"More than one plugin registers the {kind} {name!r}. Write {choices}.")
     known = ", ".join(map(repr, sorted({entry.origin.name for entry in entries})))
-    broken = " Some plugins failed to load: see cm.list_plugins()." * any(entry.error for entry in _entries())
+    listing = spelled("cm.list_plugins()", r="list_plugins()")
+    broken = f" Some plugins failed to load: see {listing}." * any(entry.error for entry in _entries())
     raise PluginError(f"Unknown {kind} {name!r}. The known ones are {known}.{broken}")
 
 
@@ -141,7 +109,7 @@ def _canonical(distribution: str | None) -> str:
 @cache
 def _entries() -> tuple[_Entry, ...]:
     """Built-ins first. Each entry point loads by itself, so that a broken one takes no other down."""
-    entries = [e for module in (representations, estimators) for e in _ask(module, DISTRIBUTION, __version__)]
+    entries = _ask(built_ins, DISTRIBUTION, __version__)
     built_in = {(entry.kind, entry.origin.name) for entry in entries}
     problems = []
     for point in entry_points(group=hookspecs.PROJECT):
@@ -171,7 +139,7 @@ def _ask(plugin: object, distribution: str, version: str) -> list[_Entry]:
     manager.register(plugin)
     manager.check_pending()
     answers = [
-        (kind, answer) for kind in METHODS for answer in getattr(manager.hook, f"causalmatch_{kind}s")()
+        (kind, answer) for kind in REQUIRED for answer in getattr(manager.hook, f"causalmatch_{kind}s")()
     ]
     if not answers:
         raise PluginError("It registers nothing. Mark its hook with @cm.hookimpl, and return a dict from it.")

@@ -1,1 +1,1 @@
-"""Anchor regression solvers. Arrays in, arrays out."""
+"""Anchor regression: its solvers, model and results, and the estimator that is built on it."""

@@ -14,8 +14,7 @@ from causalmatch.anchor.projection import Projection
 from causalmatch.contracts import FloatArray, IntArray, Matrix
 from causalmatch.data.blocks import BLOCK_BYTES, dense, map_blocks
 from causalmatch.data.scaling import ROUNDING
-from causalmatch.exceptions import check_count
-from causalmatch.memory import require_memory
+from causalmatch.exceptions import check_count, require_memory
 from causalmatch.parallel import spans
 
 FIRST_COLUMNS = 100

@@ -1,15 +1,20 @@
-"""What an interval should cover, how it is computed, and when there is none."""
+"""Which rows count as independent, what an interval should cover, and when there is none."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from causalmatch.anchor.covariance import Sandwich
+from causalmatch.anchor.inputs import AnchorInputs
 from causalmatch.anchor.problem import Problem
 from causalmatch.anchor.resampling import bootstrap
 from causalmatch.contracts import BoolArray, FloatArray, IntArray
+from causalmatch.data.cohort import read_clusters
+from causalmatch.exceptions import DataError, check_choice, check_count, entry
+from causalmatch.inference.variance import groups_option
 
 # With fewer rows a level than this, and more levels than both of these, the levels are the sample.
 MANY_ROWS = 50
@@ -17,6 +22,10 @@ MANY_LEVELS = 20
 # Past the first share of noise in a coefficient (a first-stage F of 10), plain intervals fall short in
 # simulations, so they widen in proportion. Past the second there is no interval.
 NOISY, WEAK = 0.1, 0.2
+
+
+SETTINGS = {"robust": (), "cluster": ("groups",), "bootstrap": ("groups", "reps")}
+REPS = 500
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,61 @@ class Inference:
     covariance: FloatArray
     degrees_of_freedom: FloatArray
     withheld: dict[str, BoolArray]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """`cov_type` and `cov_kwds`, checked and with their defaults filled in.
+
+    Attributes
+    ----------
+    groupings : the codes of each clustering, by name. It is empty if rows are independent.
+    reps : the number of bootstrap draws, or None for the sandwich
+    """
+
+    cov_type: str
+    groupings: dict[str, IntArray]
+    reps: int | None
+
+    @classmethod
+    def read(cls, inputs: AnchorInputs, cov_type: str | None, cov_kwds: Mapping[str, Any] | None) -> Self:
+        """Refuse settings that `cov_type` would ignore. With no `cov_type`, they and the anchors choose it."""
+        check_choice("cov_type", cov_type, (*SETTINGS, None))
+        settings = {key: value for key, value in (cov_kwds or {}).items() if value is not None}
+        for key in settings:
+            if key not in SETTINGS[cov_type or "bootstrap"]:
+                raise ValueError(
+                    f"{entry('cov_kwds', key)} doesn't apply to cov_type={cov_type!r}: "
+                    "cluster takes groups; bootstrap takes groups and reps."
+                )
+        reps = settings.get("reps", REPS if cov_type == "bootstrap" else None)
+        if reps is not None:
+            check_count("reps", reps, 2)
+        if cov_type == "robust":
+            return cls(cov_type, {}, None)
+
+        if "groups" in settings:
+            table = inputs.rows.lookup(settings["groups"], "groups")
+            groupings = {str(table.columns[0]): read_clusters(table)}
+        else:
+            factors = [(str(name), codes) for name, codes in inputs.factors]
+            groupings = {name: codes for name, codes in factors if has_few_rows(len(codes), codes.max() + 1)}
+            if cov_type == "cluster" and not groupings:
+                groupings = dict(factors[:1])
+        if cov_type == "cluster" and not groupings:
+            raise ValueError(f'No anchor is categorical, so cov_type="cluster" needs {groups_option()}.')
+        for name, codes in groupings.items():
+            if codes.max() == 0:
+                raise DataError(f"All rows are in one cluster of {name!r}. Pass groups with more levels.")
+        return cls("bootstrap" if reps else "cluster" if groupings else "robust", groupings, reps)
+
+    def __str__(self) -> str:
+        clusters = " and ".join(f"{name} ({codes.max() + 1:,})" for name, codes in self.groupings.items())
+        if self.reps:
+            return (
+                f"bootstrap, {self.reps:,} resamples of {'clusters of ' + clusters if clusters else 'rows'}"
+            )
+        return f"cluster, by {clusters}" if clusters else "robust"
 
 
 def has_few_rows(n_rows: int, n_levels: int) -> bool:

@@ -8,7 +8,7 @@ from scipy import linalg
 from causalmatch.anchor.projection import COLLINEAR, Projection, inverse_spread
 from causalmatch.contracts import Block, BoolArray, FloatArray, IntArray, Matrix
 from causalmatch.data.blocks import dense, map_blocks, take_rows
-from causalmatch.memory import require_memory
+from causalmatch.exceptions import require_memory
 
 EPSILON = np.finfo(float).eps
 

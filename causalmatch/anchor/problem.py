@@ -12,7 +12,7 @@ from causalmatch.anchor.least_squares import Decomposition
 from causalmatch.anchor.projection import Anchors, Projection
 from causalmatch.contracts import FloatArray, IntArray, Matrix
 from causalmatch.data.blocks import take_rows
-from causalmatch.exceptions import DataError
+from causalmatch.exceptions import DataError, spelled
 
 Setting: TypeAlias = tuple[float, Penalty]
 """A γ and a penalty."""
@@ -38,7 +38,7 @@ class Problem:
         if n_columns + 1 >= n_rows:
             raise DataError(
                 f"{n_rows:,} rows are too few for {n_columns + 1:,} unpenalised coefficients. "
-                "Use a penalty, as in fit_regularized(alpha=0.1), or fewer columns."
+                f"Use a penalty, as in {spelled('fit_regularized(alpha=0.1)', r='alpha = 0.1')}, or fewer columns."
             )
         return Decomposition(self.endog, self.exog, self.projection)
 

@@ -9,7 +9,7 @@ from causalmatch.anchor.elastic_net import predict
 from causalmatch.anchor.problem import Problem, Setting
 from causalmatch.contracts import FloatArray, IntArray
 from causalmatch.data.blocks import take_rows
-from causalmatch.data.row_keys import Keys, row_keys, scramble
+from causalmatch.data.randomness import Keys, row_keys, scramble
 from causalmatch.parallel import run_tasks
 
 Result = TypeVar("Result")

@@ -8,9 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import sparse
 
-from causalmatch.contracts import Block, FloatArray, IntArray, Matrix
-from causalmatch.exceptions import DataError
-from causalmatch.memory import require_memory
+from causalmatch.contracts import Block, FloatArray, IntArray, Matrix, Traits
+from causalmatch.exceptions import DataError, require_memory
 from causalmatch.parallel import run_tasks, spans
 
 Result = TypeVar("Result")
@@ -195,6 +194,16 @@ def dense_whole(matrix: Matrix, user: str) -> FloatArray:
         )
         matrix = dense(take_rows(matrix, slice(None)))
     return read_only(matrix)
+
+
+def take_columns(matrix: Matrix, columns: IntArray) -> FloatArray:
+    """A few whole columns, dense."""
+    return np.vstack(list(map_blocks(lambda block: dense(block[:, columns]), matrix)))
+
+
+def as_accepted(matrix: Matrix, instance: object) -> Matrix:
+    """The covariates as stored, or dense for a representation, method or estimator that takes nothing else."""
+    return matrix if Traits.of(instance).accepts_sparse else dense_whole(matrix, type(instance).__name__)
 
 
 def read_only(array: np.ndarray) -> np.ndarray:

@@ -19,13 +19,10 @@ from formulaic.parser.types import Factor, Term, Token
 from formulaic.transforms import TRANSFORMS
 
 from causalmatch.contracts import BoolArray, FloatArray, Matrix
-from causalmatch.data.arrays import as_matrix
-from causalmatch.data.columns import counted
-from causalmatch.data.covariates import Covariates, Gaps, Source
-from causalmatch.data.frames import as_frame, is_labelled, select
-from causalmatch.data.tables import Schema, conform_frame, read_frame
-from causalmatch.data.variables import ONE_OUTCOME
-from causalmatch.exceptions import DataError
+from causalmatch.data.cohort import several_outcomes_error
+from causalmatch.data.frames import as_frame, counted, is_labelled, select
+from causalmatch.data.sources import Covariates, Gaps, Schema, Source, as_matrix, conform_frame, read_frame
+from causalmatch.exceptions import DataError, spelled
 
 PROBED_ROWS = 4
 
@@ -172,7 +169,7 @@ def _parse(formula: str, available: list[str], response_role: str) -> tuple[list
         raise DataError(shape)
     left, right = list(parsed.lhs), [term for term in parsed.rhs if term.degree > 0]
     if len(left) != 1 or len(left[0].factors) != 1 or re.match(r"(Surv|cbind)\(", str(left[0])):
-        raise DataError(ONE_OUTCOME if response_role == "outcome" else shape)
+        raise several_outcomes_error() if response_role == "outcome" else DataError(shape)
     if not right:
         raise DataError(shape)
     return left, right
@@ -233,7 +230,7 @@ def _evaluate(spec: ModelSpec, clean: Mapping[Hashable, pd.Series], namespace: M
         raise DataError(
             f"The formula gives infinite or undefined values for "
             f"{counted(dict(zip(values.columns, undefined.tolist(), strict=True)))}. "
-            "Change the term (np.log1p takes zeros), or leave those rows out."
+            f"Change the term ({spelled('np.log1p', r='log1p')} takes zeros), or leave those rows out."
         )
     return values
 

@@ -1,4 +1,4 @@
-"""pandas and polars tables, and plain vectors, as pandas frames."""
+"""Tables and vectors as pandas frames, and their columns as numbers or factors."""
 
 from collections.abc import Hashable, Iterable, Mapping
 from difflib import get_close_matches
@@ -6,8 +6,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype, is_complex_dtype, is_numeric_dtype
 
-from causalmatch.exceptions import DataError
+from causalmatch.contracts import FloatArray
+from causalmatch.exceptions import DataError, spelled
+
+# Text with more levels than this is taken for an identifier, unless it is declared a factor.
+MOST_LEVELS = 100
+
+_NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
+_TIMES = ("datetime64", "datetime", "date", "timedelta64", "timedelta", "time", "period")
+_NUMBER_AS_TEXT = r"\s*[<>(]?[-+−]?[$€£]?\s?[-+−]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[%$€£)]?\s*"
+_BLANK_AS_TEXT = ("", "-", ".", "?", "na", "n/a", "#n/a", "nan", "null", "none", "missing", "unknown")
 
 
 def is_labelled(value: object) -> bool:
@@ -20,14 +30,14 @@ def is_table(value: object) -> bool:
     return is_labelled(value) or _is_polars(value) or isinstance(value, Mapping)
 
 
-def is_dask(value: object) -> bool:
-    """Whether it is a Dask array, series or frame."""
-    return hasattr(type(value), "__dask_graph__")
+def is_lazy(value: object) -> bool:
+    """Whether it is a collection that holds no values until it is computed."""
+    return hasattr(type(value), "compute")
 
 
-def refuse_dask(value: object, name: str) -> None:
-    """Refuse a Dask collection that would otherwise be computed into memory unasked."""
-    if is_dask(value):
+def refuse_lazy(value: object, name: str) -> None:
+    """Refuse a lazy collection that would otherwise be computed into memory unasked."""
+    if is_lazy(value):
         raise DataError(
             f"{name} is a Dask collection. Call .compute() on it to work in memory. To leave it on a cluster, "
             "build a Design or Matching on it, with client=dask.distributed.Client(...)."
@@ -36,7 +46,7 @@ def refuse_dask(value: object, name: str) -> None:
 
 def as_frame(value: Any, name: str) -> pd.DataFrame:
     """A frame that shares nothing writable with `value`. Columns with no name are called after `name`."""
-    refuse_dask(value, name)
+    refuse_lazy(value, name)
     if _is_polars(value):
         value = _from_polars(value, name)
     if isinstance(value, pd.Categorical | pd.Index | pd.api.extensions.ExtensionArray):
@@ -78,6 +88,95 @@ def listed(values: Iterable[object], limit: int = 8) -> str:
     return ", ".join(map(repr, items[:limit])) + rest
 
 
+def to_factor() -> str:
+    """How to declare a factor, for a message."""
+    return spelled('.astype("category")', r="factor()")
+
+
+def holds_numbers(column: pd.Series) -> bool:
+    """Whether the values are real numbers or booleans, in whatever storage."""
+    if is_numeric_dtype(column.dtype):
+        return not is_complex_dtype(column.dtype)
+    return infer_dtype(column, skipna=True) in _NUMBERS
+
+
+def as_numbers(column: pd.Series, cure: str) -> FloatArray:
+    """The values in float64, or an error that ends in `cure`."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = column.astype(object)
+    if not holds_numbers(column):
+        _refuse_numbers_as_text(column)
+        raise DataError(f"{column.name!r} must be numeric, but holds {listed(column.unique(), 4)}. {cure}")
+    numbers = column.to_numpy(np.float64, na_value=np.nan)
+    refuse_infinite({column.name: int(np.isinf(numbers).sum())})
+    return numbers
+
+
+def refuse_infinite(counts: dict[object, int]) -> None:
+    """Raise if any column counts an infinite value."""
+    if any(counts.values()):
+        raise DataError(
+            f"Infinite values in {counted(counts)}. Replace them with finite ones, "
+            f'or with {spelled("NaN", r="NA")} and pass missing="drop".'
+        )
+
+
+def counted(counts: dict[object, int], limit: int = 8) -> str:
+    """The few columns that count the most rows, for a message."""
+    ranked = sorted(counts.items(), key=lambda item: -item[1])
+    found = [f"{name!r} ({count:,} row{'s' * (count > 1)})" for name, count in ranked if count]
+    return ", ".join(found[:limit]) + (f" and {len(found) - limit:,} more columns" if found[limit:] else "")
+
+
+def read_column(column: pd.Series, *, declared: bool = False, sort_levels: bool = True) -> pd.Series:
+    """The column in float64, or as a categorical of the levels that occur.
+
+    A `declared` factor is taken at its word. Levels are sorted, so that storage changes no result, unless
+    `sort_levels` is off and the column has an order of its own.
+    """
+    categorical = isinstance(column.dtype, pd.CategoricalDtype)
+    if not declared and not categorical:
+        if holds_numbers(column):
+            return pd.Series(as_numbers(column, ""), index=column.index, name=column.name)
+        _refuse_false_factor(column)
+    if categorical and not sort_levels:
+        factor = column.cat.remove_unused_categories().cat.as_unordered()
+    else:
+        values = column.astype(object)
+        factor = _coded(values, pd.Categorical(values).categories)
+    if not declared and len(factor.cat.categories) > max(20, len(column) / 2):
+        raise _identifier_error(column)
+    return factor
+
+
+def conform_column(column: pd.Series, levels: pd.Index | None) -> pd.Series:
+    """A column of new rows, read as the fitted one was: as numbers, or with its `levels`."""
+    if levels is None:
+        numbers = as_numbers(column, "It was numeric when the model was fitted.")
+        return pd.Series(numbers, index=column.index, name=column.name)
+    factor = _coded(column.astype(object), levels)
+    if factor.isna().any():
+        raise DataError(
+            f"{column.name!r} has the level {listed(column[factor.isna().to_numpy()].unique())}, which the "
+            f"fitted data didn't have. Recode it as one of {listed(levels)}, or leave those rows out."
+        )
+    return factor
+
+
+def refuse_respellings(column: pd.Series) -> None:
+    """Refuse text levels that differ only in case, spacing, a full stop or their Unicode form."""
+    levels = pd.Series([level for level in column.unique() if isinstance(level, str)], dtype=object)
+    plain = levels.str.normalize("NFKC").str.strip().str.removesuffix(".").str.casefold()
+    respelled = levels[plain.duplicated(keep=False)]
+    if len(respelled):
+        raise DataError(
+            f"{column.name!r} has levels that read the same, but for such things as case or spacing: "
+            f"{listed(respelled)}. Merge them, for instance "
+            f"with {spelled('.str.strip().str.lower()', r='tolower(trimws())')}, "
+            f"or declare them distinct with {to_factor()}."
+        )
+
+
 def _is_polars(value: object) -> bool:
     return type(value).__module__.partition(".")[0] == "polars"
 
@@ -93,3 +192,47 @@ def _from_polars(value: Any, name: str) -> pd.DataFrame:
             values = pd.Categorical(values, column.dtype.categories.to_list() if kind == "Enum" else None)
         columns[column.name] = values if values.ndim == 1 else list(values)
     return pd.DataFrame(columns)
+
+
+def _coded(values: pd.Series, levels: pd.Index) -> pd.Series:
+    codes = levels.astype(object).get_indexer(pd.Index(values, dtype=object))
+    return pd.Series(pd.Categorical.from_codes(codes, levels), index=values.index, name=values.name)
+
+
+def _refuse_false_factor(column: pd.Series) -> None:
+    name, kind = column.name, infer_dtype(column, skipna=True)
+    if kind in _TIMES:
+        raise DataError(f"{name!r} holds dates or times. Turn it into a number, such as days since a start.")
+    _refuse_numbers_as_text(column)
+    if kind != "string":
+        raise DataError(
+            f"{name!r} holds neither numbers alone nor text alone: {listed(column.iloc[:3]):.120}. "
+            "Convert it, giving each number of a list or an embedding a column of its own."
+        )
+    levels = pd.Series(column.unique(), dtype=object)
+    if len(levels) > min(MOST_LEVELS, max(10, len(column) / 2)):
+        raise _identifier_error(column)
+    refuse_respellings(column)
+
+
+def _refuse_numbers_as_text(column: pd.Series) -> None:
+    texts = pd.Series(column.iloc[:100_000].astype(str).unique(), dtype=object)
+    blank = texts.str.strip().str.lower().isin(_BLANK_AS_TEXT)
+    numeric = texts.str.fullmatch(_NUMBER_AS_TEXT).astype(bool)
+    if 2 * numeric.sum() > (~blank).sum():
+        unreadable = texts[pd.to_numeric(texts, errors="coerce").isna()]
+        raise DataError(
+            f"{column.name!r} looks like numbers stored as text, such as "
+            f"{listed(unreadable[:3] if len(unreadable) else texts[:3])}. Convert it to numbers "
+            f"({spelled('read_csv has thousands=, decimal= and na_values=', r='read.csv has dec= and na.strings=')}), "
+            f"or declare it a factor with {to_factor()}."
+        )
+
+
+def _identifier_error(column: pd.Series) -> DataError:
+    return DataError(
+        f"{column.name!r} has {column.nunique():,} different values in {len(column):,} rows, such as "
+        f"{listed(column.iloc[:2]):.80}, so it looks like an identifier, a date or free text. Leave it out, "
+        "turn it into numbers, or, if it is a factor, "
+        f"{spelled('write it as C(...)', r='make it one and write it as C(name)')} in a formula."
+    )

@@ -1,17 +1,18 @@
-"""Which rows are analysed, and the pairing of other inputs with them."""
+"""Which rows are analysed, the pairing of other inputs with them, and rows that come later."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from causalmatch.contracts import BoolArray
-from causalmatch.data.columns import counted
-from causalmatch.data.covariates import Gaps, Source
-from causalmatch.data.frames import as_frame, is_labelled, listed
-from causalmatch.exceptions import DataError, check_choice, warn
+from causalmatch.contracts import BoolArray, Matrix
+from causalmatch.data.blocks import Sharded, dense_whole, read_only
+from causalmatch.data.frames import as_frame, counted, is_labelled, listed
+from causalmatch.data.sources import Covariates, Gaps, Source
+from causalmatch.exceptions import DataError, check_choice, require_memory, spelled, warn
 
 # Dropping more than this share of the rows can change whom a study is about.
 MANY_DROPPED = 0.25
@@ -72,7 +73,10 @@ class Rows:
         if self.labelled and is_labelled(value) and not frame.index.equals(self.index):
             return self._by_label(frame, option)
         if len(frame) != len(self.index):
-            raise DataError(f"{option} has {len(frame):,} rows, but the covariates have {len(self.index):,}.")
+            subject = spelled(option, r="The outcome") if option == "endog" else option
+            raise DataError(
+                f"{subject} has {len(frame):,} rows, but the covariates have {len(self.index):,}."
+            )
         return frame[self.kept].set_axis(self.labels)
 
     def is_names(self, value: object) -> bool:
@@ -136,3 +140,46 @@ class Rows:
             absent = listed(self.labels[positions < 0], 3)
             raise DataError(f"The index of {option} lacks the covariates' labels {absent}. {cure}")
         return frame.iloc[positions]
+
+
+class JoinedSource(Source):
+    """Two sets of rows, both in the columns of the first. Unless both have labels, rows are numbered on."""
+
+    def __init__(self, earlier: Rows, covariates: Covariates, later: Rows) -> None:
+        self.kept = np.concatenate([earlier.kept, later.kept])
+        if not (later.labelled or earlier.is_numbered):
+            raise DataError(
+                "The design's rows have index labels, so pass the new rows as a pandas frame too."
+            )
+        self.labelled = earlier.labelled
+        both = earlier.labelled and later.labelled
+        self.index = earlier.index.append(later.index) if both else pd.RangeIndex(len(self.kept))
+        self._sources = earlier.source, later.source
+        if earlier.source.data is not None and later.source.data is not None:
+            self.data = pd.concat([earlier.source.data, later.source.data]).set_axis(self.index)
+        supplied = later.source.data
+        added = covariates.encode(
+            later.source.read(later.kept).matrix if supplied is None else supplied[later.kept]
+        )
+        self._covariates = replace(covariates, matrix=_stack(covariates.matrix, added))
+
+    def gaps(self) -> Gaps:
+        return Gaps(~self.kept, {})
+
+    def read(self, kept: BoolArray, *, drop_first: bool = False) -> Covariates:
+        if kept[self.kept].all():
+            return self._covariates
+        return replace(self._covariates, matrix=self._covariates.matrix[kept[self.kept]])
+
+    def columns(self, names: Sequence[Hashable], option: str) -> pd.DataFrame:
+        return pd.concat([source.columns(names, option) for source in self._sources]).set_axis(self.index)
+
+
+def _stack(earlier: Matrix, later: Matrix) -> Matrix:
+    if isinstance(earlier, Sharded):
+        return earlier.joined(later)
+    if sparse.issparse(earlier):
+        return sparse.vstack([earlier, sparse.csr_array(later)], format="csr")
+    later = dense_whole(later, "a design on dense covariates") if sparse.issparse(later) else later
+    require_memory(earlier.nbytes + later.nbytes, "The joined covariates", "Extend a design on fewer rows.")
+    return read_only(np.concatenate([earlier, later]))

@@ -13,7 +13,7 @@ from typing import Self
 
 import numpy as np
 
-from causalmatch.contracts import BoolArray, FloatArray, Matches
+from causalmatch.contracts import BoolArray, FloatArray
 
 
 @dataclass(frozen=True)
@@ -24,15 +24,22 @@ class BiasBound:
     scale_se: float = 0.0
 
     @classmethod
-    def of_matches(cls, matches: Matches, treatment: BoolArray, residuals: FloatArray) -> Self:
-        """Estimate `S` from the matching weights and out-of-sample `residuals`, shape (n,).
+    def of_weights(
+        cls,
+        weights: FloatArray,
+        target: FloatArray,
+        treatment: BoolArray,
+        sample_weight: FloatArray,
+        residuals: FloatArray,
+    ) -> Self:
+        """Estimate `S` from a design's weights and out-of-sample `residuals`, shape (n,).
 
-        Bias enters through the arms that supply matches, so only their residuals count.
+        Bias enters through the arms that stand in for the other, so only their residuals count.
         """
-        everyone = matches.sample_weight / matches.sample_weight.sum()
-        donors = everyone * np.isin(treatment, np.unique(treatment[matches.usage > 0]))
+        everyone = sample_weight / sample_weight.sum()
+        donors = everyone * np.isin(treatment, ~np.unique(treatment[target > 0]))
         shares = np.array([donors / donors.sum(), everyone])
-        weight = (matches.focal + matches.usage) / matches.focal.sum() / everyone
+        weight = weights / target.sum() / everyone
         terms = shares * np.square([residuals, weight])
         means = terms.sum(axis=1, keepdims=True)
         scale = float(np.sqrt(means.prod()))

@@ -1,20 +1,26 @@
 """The default estimator: matching, corrected by a regression for the gaps that the matches leave."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator, is_classifier
 
-from causalmatch.contracts import Estimate, Sample
-from causalmatch.estimators.correction import corrected_estimate
-from causalmatch.estimators.strata import with_strata
-from causalmatch.outcome_models.blend import BLENDS, fit_blend
-from causalmatch.outcome_models.least_squares import fit_least_squares
-from causalmatch.outcome_models.regression import Regression
-from causalmatch.outcome_models.regressor import fit_regressor
+from causalmatch.contracts import ArmTerms, Block, Estimate, FloatArray, IntArray, Matrix, Sample
+from causalmatch.data.blocks import dense, map_rows, sum_blocks
+from causalmatch.data.randomness import row_keys
+from causalmatch.data.scaling import Scaler
+from causalmatch.estimators.survey import survey_reweighting, survey_shifts
+from causalmatch.inference.estimates import satterthwaite
+from causalmatch.learners.blend import BLENDS, fit_blend
+from causalmatch.learners.least_squares import fit_least_squares
+from causalmatch.learners.regression import OutcomeFit, Regression
+from causalmatch.learners.regressor import fit_regressor
 
 NAMES = (*BLENDS, "ols")
+MOST_COLUMNS = 100
 
 
 @dataclass
@@ -35,6 +41,7 @@ class BiasCorrected:
     outcome_model: Any = "auto"
 
     accepts_sparse: ClassVar[bool] = True
+    needs_matches: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         model = self.outcome_model
@@ -49,7 +56,7 @@ class BiasCorrected:
         if self.outcome_model == "ols":
             return corrected_estimate(sample, fit_least_squares(sample))
         fit = self.regress(sample, rng).correct(sample)
-        if (exog := with_strata(sample)) is not None:
+        if (exog := _with_strata(sample)) is not None:
             # New rows needn't have a stratum, so the first model is kept for them.
             stratified = replace(sample, exog=exog)
             fit = replace(self.regress(stratified, rng).correct(stratified), model=fit.model)
@@ -62,6 +69,53 @@ class BiasCorrected:
         return fit_regressor(self.outcome_model, sample, rng)
 
 
+def corrected_estimate(sample: Sample, fit: OutcomeFit) -> Estimate:
+    """Each arm's weighted mean, moved by what the model expects of that arm's gap to the target."""
+    endog, in_arm, total = sample.endog, sample.in_arm, sample.target.sum()
+    scored = fit.means if fit.scored is None else fit.scored
+    reweighting = survey_reweighting(sample)
+    shifts = survey_shifts(sample, reweighting, fit.residuals)
+    moves = np.sum(sample.gaps * scored, axis=0) + (fit.shifts + shifts) * (sample.target @ ~in_arm)
+    arm_means, outcomes = sample.arm_means(endog) + moves / total, None
+    if sample.matches is not None:
+        imputed = sample.matches.average(endog - scored[in_arm]) + (scored + fit.shifts + shifts)[~in_arm]
+        outcomes = np.where(in_arm, endog[:, None], imputed[:, None])
+    shifted = replace(fit, means=fit.means + shifts, residuals=fit.residuals - in_arm @ shifts)
+    influence, freedom = _influence(sample, shifted, arm_means, reweighting)
+    other = fit.means[~in_arm]
+    return Estimate(
+        float(arm_means[1] - arm_means[0]),
+        influence=influence[:, 1] - influence[:, 0],
+        unit_effects=np.where(sample.treatment, endog - other, other - endog),
+        residuals=fit.residuals,
+        outcome_model=fit.model,
+        arms=ArmTerms(arm_means, outcomes, influence, fit.bias_covariance, freedom),
+        details={"Outcome model": fit.description},
+    )
+
+
+def _influence(
+    sample: Sample, fit: OutcomeFit, arm_means: FloatArray, reweighting: FloatArray
+) -> tuple[FloatArray, float]:
+    """`ψ` of both arms' means, shape (n, 2), and the degrees of freedom of the effect's variance."""
+    target, in_arm, means, errors = sample.target, sample.in_arm, fit.means, fit.residuals
+    if fit.shared_error is not None:
+        means, errors = means - fit.shared_error, errors + fit.shared_error[in_arm]
+    borrowed = (
+        sample.weights - target + reweighting + (0 if fit.implied_weights is None else fit.implied_weights)
+    )
+    deviations = np.where(in_arm, sample.endog[:, None], means) - arm_means
+    influence = target[:, None] * deviations + in_arm * np.where(borrowed != 0, borrowed * errors, 0)[:, None]
+
+    # The expected squares of the terms, if the noise is alike within an arm.
+    expected = np.empty(len(target))
+    for rows in in_arm.T:
+        own = np.mean(np.square(np.diff(deviations[rows])))
+        noise = np.mean(np.square(np.nan_to_num(errors[rows])))
+        expected[rows] = target[rows] ** 2 * max(own - noise, 0) + (target + borrowed)[rows] ** 2 * noise
+    return influence, satterthwaite(expected if expected.any() else np.square(target + borrowed))
+
+
 def _is_regressor(model: Any) -> bool:
     complete = all(hasattr(model, method) for method in ("fit", "predict", "get_params"))
     return (
@@ -69,3 +123,42 @@ def _is_regressor(model: Any) -> bool:
         and not isinstance(model, type)
         and not (isinstance(model, BaseEstimator) and is_classifier(model))
     )
+
+
+def _with_strata(sample: Sample) -> Matrix | None:
+    """The covariates, with a dummy for each stratum or, if strata are too many, their covariates' means.
+
+    Matches share their stratum, so their gaps must be corrected by slopes within strata, not between them.
+    None where there is nothing to add, or too much of both.
+    """
+    strata = sample.strata
+    if strata is None or sample.strata_in_exog or not strata.any():
+        return None
+    n_strata = int(strata.max()) + 1
+    if n_strata <= MOST_COLUMNS:
+        # Strata are numbered as they appear, so the order of their columns is taken from their content.
+        keys = np.zeros(n_strata, np.uint64)
+        np.add.at(
+            keys, strata, row_keys(sample.exog, sample.treatment * 1.0, sample.endog, n_jobs=sample.n_jobs)
+        )
+        table = np.eye(n_strata)[:, np.argsort(keys)]
+    elif sample.exog.shape[1] <= MOST_COLUMNS:
+        sums = sum_blocks(partial(_sums, Scaler.fit(sample.exog), n_strata), sample.exog, strata)
+        # Equal means must stay equal, whatever order they were summed in.
+        table = (sums / np.bincount(strata)[:, None]).round(8)
+    else:
+        return None
+    return map_rows(partial(_widen, table), sample.exog, strata, width=table.shape[1])
+
+
+def _sums(scaler: Scaler, n_strata: int, block: Block, strata: IntArray) -> FloatArray:
+    members = sparse.csr_array(
+        (np.ones(len(strata)), (strata, np.arange(len(strata)))), (n_strata, len(strata))
+    )
+    return dense(members @ scaler.shift(block))
+
+
+def _widen(table: FloatArray, block: Block, strata: IntArray) -> Block:
+    if isinstance(block, np.ndarray):
+        return np.hstack([block, table[strata]])
+    return sparse.hstack([block, sparse.csr_array(table[strata])], format="csr")

@@ -1,4 +1,4 @@
-"""The plain matching estimator."""
+"""The plain estimator, with no correction."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -10,17 +10,25 @@ from causalmatch.contracts import ArmTerms, Estimate, Sample
 
 @dataclass
 class Difference:
-    """The mean difference between each unit's outcome and that of its matches.
+    """The difference of the arms' weighted means: with matches, that between each unit and its matches.
 
-    This is the estimator of the RHPT paper. Whatever gaps the matches leave stay in it as bias.
+    This is the estimator of the RHPT paper. Whatever gaps the design leaves stay in it as bias.
     """
 
     accepts_sparse: ClassVar[bool] = True
+    needs_matches: ClassVar[bool] = False
 
     def estimate(self, sample: Sample, *, rng: np.random.Generator) -> Estimate:
         """Estimate `sample.estimand`."""
-        in_arm = np.column_stack([~sample.treatment, sample.treatment])
-        outcomes = np.where(in_arm, sample.endog[:, None], sample.matches.average(sample.endog)[:, None])
-        unit_effects = outcomes[:, 1] - outcomes[:, 0]
-        effect = float(np.average(unit_effects, weights=sample.matches.focal))
-        return Estimate(effect, unit_effects=unit_effects, arms=ArmTerms(outcomes))
+        endog, means = sample.endog, sample.arm_means(sample.endog)
+        effect = float(means[1] - means[0])
+        if sample.matches is None:
+            # The weights count as fixed. With equal ones, the allowance for leverage gives Welch's variance.
+            leverage = sample.weights / sample.target.sum()
+            weights = sample.weights / np.sqrt((1 - leverage).clip(1e-12))
+            terms = sample.in_arm * weights[:, None] * (endog[:, None] - means)
+            return Estimate(
+                effect, influence=terms[:, 1] - terms[:, 0], arms=ArmTerms(means, influence=terms)
+            )
+        outcomes = np.where(sample.in_arm, endog[:, None], sample.matches.average(endog)[:, None])
+        return Estimate(effect, unit_effects=outcomes[:, 1] - outcomes[:, 0], arms=ArmTerms(means, outcomes))

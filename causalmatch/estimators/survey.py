@@ -10,10 +10,9 @@ from dataclasses import replace
 import numpy as np
 
 from causalmatch.contracts import FloatArray, IntArray, Matches, Sample
-from causalmatch.outcome_models.exact_process import ExactProcess
-from causalmatch.outcome_models.kernels import Kernel
-from causalmatch.outcome_models.landmark_process import LandmarkProcess
-from causalmatch.outcome_models.training import Training, group_means
+from causalmatch.learners.kernels import Kernel
+from causalmatch.learners.process import ExactProcess, LandmarkProcess
+from causalmatch.learners.training import Training, group_means
 from causalmatch.parallel import one_thread
 
 # An arm with fewer rows can't show which weights its covariates predict.
@@ -25,10 +24,10 @@ EXACT_ROWS = 2000
 
 def survey_reweighting(sample: Sample) -> FloatArray:
     """What to add to each row's `K` as the weight of its residual. It sums to 0 in each arm of each stratum."""
-    treatment, logs = sample.treatment, np.log(sample.matches.sample_weight)
-    extra = np.zeros(len(logs))
-    if not np.ptp(logs):
+    treatment, extra = sample.treatment, np.zeros(len(sample.treatment))
+    if sample.matches is None or not np.ptp(sample.matches.sample_weight):
         return extra
+    logs = np.log(sample.matches.sample_weight)
     # Exact strata already carry their part of the weights over to the matches.
     cells = treatment + (0 if sample.strata is None else 2 * sample.strata)
     logs -= group_means(logs, cells)
@@ -45,7 +44,7 @@ def survey_shifts(sample: Sample, reweighting: FloatArray, residuals: FloatArray
     """What the reweighted residuals add to the imputed outcomes, shape (2,): untreated, then treated."""
     arm = sample.treatment.astype(int)
     totals = np.bincount(arm, reweighting * np.nan_to_num(residuals))
-    imputed = np.bincount(1 - arm, sample.matches.focal)
+    imputed = np.bincount(1 - arm, sample.target)
     return np.divide(totals, imputed, out=np.zeros(2), where=imputed > 0)
 
 

@@ -1,1 +1,1 @@
-"""Standard errors of matching estimates."""
+"""Estimates with their covariance."""

@@ -12,8 +12,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from causalmatch.rbridge.components import RFunctions
 from causalmatch.rbridge.operations import MAILBOX
-from causalmatch.rbridge.parts import RFunctions
 from causalmatch.version import __version__
 
 _LOAD = """
@@ -94,7 +94,7 @@ class RRepresentation(RFunctions):
 
     def __init__(self, fit: Any, transform: Any = "stats::predict", *, metric: str = "euclidean") -> None:
         functions = [_robjects().r(code) if isinstance(code, str) else code for code in (fit, transform)]
-        super().__init__(from_r(_package()["r_representation"](*functions))._fit, metric)
+        super().__init__(from_r(_package()["r_representation"](*functions)).r_fit, metric)
 
 
 def _robjects() -> Any:

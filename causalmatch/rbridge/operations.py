@@ -3,20 +3,19 @@
 import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
-from causalmatch.data.arrays import ArraySource
-from causalmatch.models.anchor import AnchorRegression
-from causalmatch.models.anchor_inputs import INTERCEPT
-from causalmatch.models.design import Design
-from causalmatch.models.results import MatchingResults
-from causalmatch.rbridge.parts import build_parts
+from causalmatch.anchor.inputs import INTERCEPT
+from causalmatch.anchor.model import AnchorRegression, rename_coefficients
+from causalmatch.api.models import Design
+from causalmatch.api.results import MatchingResults
+from causalmatch.data.sources import ArraySource
+from causalmatch.exceptions import called_from_r
+from causalmatch.rbridge.components import build_components
 from causalmatch.rbridge.records import as_record, estimate_record, match_record, supplied_data
 from causalmatch.rbridge.wire import Live, decode, encode
-from causalmatch.rbridge.wording import in_r_words
 from causalmatch.registry import list_plugins
 
 MAILBOX: list[Any] = []
@@ -28,12 +27,15 @@ def run(operation: str, arguments: Any) -> Any:
     reply: dict[str, Any] = {"value": None, "error": None}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
+        token = called_from_r.set(True)
         try:
-            reply["value"] = encode(OPERATIONS[operation](**build_parts(dict(decode(arguments)))))
+            reply["value"] = encode(OPERATIONS[operation](**build_components(dict(decode(arguments)))))
         except Exception as error:
             name = type(error).__name__
-            reply["error"] = {"kind": name, "message": in_r_words(str(error)) or name}
-    return reply | {"warnings": list(dict.fromkeys(in_r_words(str(item.message)) for item in caught))}
+            reply["error"] = {"kind": name, "message": str(error) or name}
+        finally:
+            called_from_r.reset(token)
+    return reply | {"warnings": list(dict.fromkeys(str(item.message) for item in caught))}
 
 
 def _design(model: Mapping[str, Any], options: Mapping[str, Any]) -> Live:
@@ -56,7 +58,7 @@ def _anchor(
         regression = AnchorRegression(_by_position(model["response"]), _covariates(model), anchors, **options)
     names = [_coefficient_name(name) for name in regression.exog_names]
     if len(set(names)) == len(names):
-        regression._inputs = replace(regression._inputs, names=names)
+        rename_coefficients(regression, names)
     return Live(regression.fit_regularized(**fit) if "alpha" in fit else regression.fit(**fit))
 
 

@@ -7,16 +7,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from causalmatch.inference.influence import matched_sets
-from causalmatch.models.anchor_results import BaseAnchorResults, RegularizedAnchorResults
-from causalmatch.models.design import Design
-from causalmatch.models.results import MatchingResults
-from causalmatch.models.results_base import Results
-from causalmatch.models.seed_spread import SeedSpread
-from causalmatch.models.sensitivity_report import Sensitivity
-from causalmatch.models.summary import Summary
+from causalmatch.anchor.results import BaseAnchorResults, RegularizedAnchorResults, analysed_rows
+from causalmatch.api.models import Design, report_of
+from causalmatch.api.results import MatchingResults, fit_of
 from causalmatch.rbridge.wire import Live
-from causalmatch.rbridge.wording import in_r_words
+from causalmatch.reporting.seed_spread import SeedSpread
+from causalmatch.reporting.sensitivity import Sensitivity
+from causalmatch.reporting.summary import Results, Summary
 
 # Intervals at these levels are stored, so that a saved fit gives them without Python.
 STORED_LEVELS = (0.8, 0.9, 0.95, 0.99)
@@ -42,13 +39,11 @@ def as_record(value: Any) -> Any:
 
 
 def match_record(design: Design) -> dict[str, Any]:
-    """What identifies the matches. Rows are counted from 1, among those supplied."""
-    rows = np.flatnonzero(design._matched.study.rows.kept) + 1
-    return {
-        "rows": rows,
-        "weights": design._matched.weights,
-        "partner": design.matches.average(rows.astype(np.float64)),
-    }
+    """What identifies a design. Rows are counted from 1, among those supplied."""
+    weighted = report_of(design).weighted
+    rows = np.flatnonzero(weighted.cohort.rows.kept) + 1
+    partner = None if design.matches is None else design.matches.average(rows.astype(np.float64))
+    return {"rows": rows, "weights": weighted.weights, "partner": partner}
 
 
 def estimate_record(results: Results) -> dict[str, Any]:
@@ -58,51 +53,42 @@ def estimate_record(results: Results) -> dict[str, Any]:
 
 def supplied_data(design: Design) -> dict[str, Any]:
     """The data of a design that was made in Python, for the rows that it analysed."""
-    study = design._matched.study
-    covariates, data = study.covariates, study.rows.source.data
-    if data is not None and set(covariates.inputs or ()).issubset(data.columns):
-        data = data[study.rows.kept]
-        covs = data[list(covariates.inputs or data.columns)]
-    elif isinstance(covariates.matrix, np.ndarray):
-        data = covs = pd.DataFrame(covariates.matrix, study.rows.labels, list(covariates.names))
-    else:
-        data = pd.DataFrame(index=study.rows.labels)
-        covs = covariates.matrix if sparse.issparse(covariates.matrix) else None
-    added = {str(name): column.array for table in study.tables.values() for name, column in table.items()}
-    return {"data": data.assign(**{name: added[name] for name in added if name not in data}), "covs": covs}
+    cohort = report_of(design).weighted.cohort
+    covariates, data = cohort.covariates, cohort.frame(np.arange(design.nobs))
+    if set(columns := covariates.inputs or covariates.names) <= set(data):
+        return {"data": data, "covs": data[list(columns)]}
+    return {"data": data, "covs": covariates.matrix if sparse.issparse(covariates.matrix) else None}
 
 
 def _design(design: Design) -> dict[str, Any]:
-    matched, sets = design._matched, None
-    if not matched.options.replace:
-        used, sets = matched.weights > 0, pd.Series(pd.NA, range(design.nobs), "Int64")
-        sets[used] = np.unique(matched_sets(design.matches)[used], return_inverse=True)[1] + 1
+    report = report_of(design)
+    weighted, sets = report.weighted, report.weighted.weighting.sets
     return {
         ".kind": "design",
         "estimand": design.estimand.upper(),
-        "treat": matched.study.treatment.astype(np.int64),
+        "treat": weighted.cohort.treatment.astype(np.int64),
         **match_record(design),
-        "sets": sets,
-        "n_supplied": len(matched.study.rows.kept),
+        "sets": None if sets is None else pd.Series(sets + 1, dtype="Int64").mask(sets < 0),
+        "n_supplied": len(weighted.cohort.rows.kept),
         "balance": design.balance(),
         "sizes": design.sample_sizes(),
-        "overlap": asdict(design.overlap()) | {"logit": design._overlap.logit},
-        "representation": asdict(design.origin),
+        "overlap": asdict(design.overlap()) | {"logit": report.overlap.logit},
+        "method": asdict(weighted.method.origin),
+        "representation": None if design.origin is None else asdict(design.origin),
         "report": _report(design.summary()),
         "live": Live(design),
     }
 
 
 def _effect(results: MatchingResults) -> dict[str, Any]:
-    has_arms = results._estimate.arms is not None
     return {
         ".kind": "effect",
         **_results(results),
         "outcome": str(results.endog.name),
         "estimator": asdict(results.origins["estimator"]),
         "ite": results.ite.to_numpy() if hasattr(results, "ite") else None,
-        "outcome_means": results.outcome_means if has_arms else None,
-        "effect_measures": results.effect_measures() if has_arms and results._is_binary else None,
+        "outcome_means": getattr(results, "outcome_means", None),
+        "effect_measures": results.effect_measures() if fit_of(results).is_binary else None,
     }
 
 
@@ -114,8 +100,8 @@ def _anchor(results: BaseAnchorResults) -> dict[str, Any]:
         "alpha": 0.0,
         "L1_wt": 1.0,
         "converged": True,
-        "rows": np.flatnonzero(results._inputs.rows.kept) + 1,
-        "n_supplied": len(results._inputs.rows.kept),
+        "rows": np.flatnonzero(analysed_rows(results)) + 1,
+        "n_supplied": len(analysed_rows(results)),
         "fitted": results.fittedvalues.to_numpy(),
         "residuals": results.resid.to_numpy(),
         "mse": results.worst_case_risk(1),
@@ -144,7 +130,6 @@ def _results(results: Results) -> dict[str, Any]:
 
 
 def _report(summary: Summary) -> dict[str, Any]:
-    summary.notes = [in_r_words(note) for note in summary.notes]
     return {
         "title": summary.title,
         "facts": pd.Series(summary.facts),

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from causalmatch.data.columns import holds_numbers
+from causalmatch.data.frames import holds_numbers
 
 Node: TypeAlias = Mapping[str, Any]
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from causalmatch.contracts import Block, FloatArray, IntArray
-from causalmatch.data.row_keys import Keys
-from causalmatch.representations.row_hasher import RowHasher
+from causalmatch.data.randomness import Keys, RowHasher
 
 N_FOLDS = 5
 COMMON_PATTERN = 2 * N_FOLDS

@@ -7,12 +7,12 @@ from scipy import linalg, sparse
 
 from causalmatch.contracts import FloatArray, Matrix
 from causalmatch.data.blocks import take_rows
-from causalmatch.data.row_keys import row_keys
+from causalmatch.data.randomness import row_keys
 from causalmatch.exceptions import check_count
 from causalmatch.parallel import spans
 from causalmatch.representations.eigen import TIED, settled_vectors
+from causalmatch.representations.linear import LinearCodes, project
 from causalmatch.representations.pca import principal_axes
-from causalmatch.representations.projection import Projection, project
 from causalmatch.search.euclidean import euclidean_nearest
 
 GRAPH_ROWS = 10_000
@@ -20,7 +20,7 @@ PRINCIPAL_AXES = 100
 
 
 @dataclass(kw_only=True)
-class LPP(Projection):
+class LPP(LinearCodes):
     """The linear codes along which neighbouring rows differ least.
 
     The covariates are first reduced to at most 100 principal components. The graph joins distinct rows,

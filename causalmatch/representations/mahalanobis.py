@@ -9,8 +9,7 @@ import numpy as np
 from causalmatch.contracts import Block, BoolArray, FloatArray, Matrix
 from causalmatch.data.blocks import dense, map_blocks, require_local, take_rows
 from causalmatch.data.scaling import Scaler
-from causalmatch.exceptions import check_choice, warn
-from causalmatch.memory import require_memory
+from causalmatch.exceptions import check_choice, require_memory, warn
 
 # Directions with less than this share of the largest variance are exact collinearities.
 COLLINEAR = 1e-12

@@ -9,14 +9,14 @@ from scipy import linalg
 from causalmatch.contracts import Block, FloatArray, Matrix
 from causalmatch.data.blocks import dense, sum_blocks
 from causalmatch.data.scaling import Scaler
-from causalmatch.memory import require_memory
+from causalmatch.exceptions import require_memory
 from causalmatch.representations.eigen import (
     BLOCKS_BEFORE_RESTART,
     SPARE_VECTORS,
     leading_eigenpairs,
     settled_vectors,
 )
-from causalmatch.representations.projection import Projection, shifted_mean
+from causalmatch.representations.linear import LinearCodes, shifted_mean
 
 # Up to this many columns, forming the covariance matrix beats iterating on its products.
 DIRECT_COLUMNS = 1000
@@ -25,7 +25,7 @@ NO_VARIANCE = 1e-13
 
 
 @dataclass(kw_only=True)
-class PCA(Projection):
+class PCA(LinearCodes):
     """The leading principal components, each with its own variance.
 
     Parameters

@@ -9,16 +9,14 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
-from causalmatch.contracts import Block, BoolArray, FloatArray, Matrix
-from causalmatch.data.blocks import Sharded, dense, dense_whole, map_rows, stack_rows, take_rows
+from causalmatch.contracts import Block, BoolArray, FloatArray, GivenRepresentation, Matrix, Traits
+from causalmatch.data.blocks import Sharded, as_accepted, dense, map_rows, stack_rows, take_rows
 from causalmatch.data.scaling import Scaler
-from causalmatch.exceptions import check_choice
-from causalmatch.memory import require_memory
+from causalmatch.exceptions import check_choice, require_memory
 from causalmatch.parallel import spans
 from causalmatch.representations import scikit_learn
-from causalmatch.representations.logit import fit_logit
+from causalmatch.representations.logit import fit_logit, refuse_separating_column
 from causalmatch.representations.ridge_logit import cross_fitted_ridge
-from causalmatch.representations.separation import refuse_separating_column
 
 # The codes of `on` can be far wider than the covariates, so blocks are cut again.
 ROWS_AT_ONCE = 2048
@@ -72,7 +70,7 @@ class Propensity:
     @property
     def thread_safe(self) -> bool:
         """Whether `transform` may run on threads: only if all that it calls may."""
-        return self.model is None and (self.on is None or getattr(self.on, "thread_safe", False))
+        return self.model is None and (self.on is None or Traits.of(self.on).thread_safe)
 
     def fit(
         self,
@@ -131,8 +129,7 @@ class Propensity:
         adapt = scikit_learn.Transformer if scikit_learn.is_scikit_learn(self.on) else deepcopy
         self.on_ = adapt(self.on)
         name = type(self.on).__name__
-        stored = getattr(self.on_, "accepts_sparse", False)
-        self.on_.fit(exog if stored else dense_whole(exog, name), treatment, rng=rng)
+        self.on_.fit(as_accepted(exog, self.on_), treatment, rng=rng)
         first = self._stacked_codes(take_rows(exog, slice(1)))
         size = first.nbytes if isinstance(first, np.ndarray) else 0
         if not isinstance(exog, Sharded):
@@ -144,7 +141,7 @@ class Propensity:
 
     def _codes(self, block: Block) -> list[Any]:
         parts = (block[rows] for rows in spans(block.shape[0], ROWS_AT_ONCE))
-        stored = getattr(self.on_, "accepts_sparse", False)
+        stored = Traits.of(self.on_).accepts_sparse
         codes = (self.on_.transform(part if stored else dense(part)) for part in parts)
         return [sparse.csr_array(part) if sparse.issparse(part) else np.asarray(part) for part in codes]
 
@@ -157,5 +154,5 @@ def _has_few_columns(scaler: Scaler, treatment: BoolArray) -> bool:
 
 
 def _makes_codes(on: Any) -> bool:
-    is_instance = not isinstance(on, type) and not hasattr(on, "row_codes")
+    is_instance = not isinstance(on, type) and not isinstance(on, GivenRepresentation)
     return is_instance and hasattr(on, "fit") and hasattr(on, "transform")

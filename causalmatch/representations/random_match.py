@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from causalmatch.contracts import Block, BoolArray, FloatArray, Matrix
-from causalmatch.representations.row_hasher import RowHasher
+from causalmatch.data.randomness import RowHasher
 
 # On a line, chance gaps make some donors far likelier than others. In a cube they nearly even out.
 N_COLUMNS, BITS_A_COLUMN = 3, 21

@@ -9,12 +9,11 @@ from sklearn.linear_model import LogisticRegression
 
 from causalmatch.contracts import Block, BoolArray, FloatArray, IntArray, Matrix
 from causalmatch.data.blocks import dense, take_rows
-from causalmatch.data.row_keys import Keys
+from causalmatch.data.randomness import Keys, RowHasher, evenly_spaced
 from causalmatch.data.scaling import Scaler
 from causalmatch.parallel import spans
 from causalmatch.representations.folds import N_FOLDS, CrossFitted, training_folds
 from causalmatch.representations.logit import LinearLogit
-from causalmatch.representations.row_hasher import RowHasher, evenly_spaced
 
 MOST_ROWS_AN_ARM = 50_000
 MOST_ENTRIES = 2**25

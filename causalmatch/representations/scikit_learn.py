@@ -13,11 +13,9 @@ from sklearn.utils import get_tags
 
 from causalmatch.contracts import Block, BoolArray, FloatArray, IntArray, Matrix
 from causalmatch.data.blocks import dense, require_local, take_rows
-from causalmatch.data.row_keys import row_keys
-from causalmatch.exceptions import DataError
-from causalmatch.memory import require_memory
+from causalmatch.data.randomness import RowHasher, row_keys
+from causalmatch.exceptions import DataError, require_memory, spelled
 from causalmatch.representations.folds import N_FOLDS, CrossFitted, training_folds
-from causalmatch.representations.row_hasher import RowHasher
 
 
 @dataclass
@@ -33,7 +31,8 @@ class Transformer:
         if not hasattr(self.model, "transform"):
             raise TypeError(
                 f"{type(self.model).__name__} can't serve as a representation: it is no classifier, and "
-                "has no transform method. To match on values that you computed with it, pass Scores(values)."
+                "has no transform method. To match on values that you computed with it, pass "
+                + spelled("Scores(values).", r="them as the representation.")
             )
 
     def fit(self, exog: Matrix, treatment: BoolArray, *, rng: np.random.Generator) -> Self:

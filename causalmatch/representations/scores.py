@@ -7,7 +7,7 @@ import numpy as np
 from pandas.api.types import is_numeric_dtype
 
 from causalmatch.contracts import Block, BoolArray, FloatArray, Lookup, Matrix
-from causalmatch.exceptions import DataError
+from causalmatch.exceptions import DataError, spelled
 
 
 @dataclass(eq=False)
@@ -49,7 +49,8 @@ class Scores:
         """Refuse, since given scores belong to their own rows."""
         raise DataError(
             "Scores were given for the fitted rows only, so new rows can't be matched. Pass the model that "
-            "made them as the representation, for example Propensity(model=...)."
+            "made them as the representation, "
+            + spelled("for example Propensity(model=...).", r="through r_representation().")
         )
 
     def describe(self) -> str:

@@ -9,8 +9,7 @@ from scipy.spatial.distance import cdist
 
 from causalmatch.contracts import Block, FloatArray
 from causalmatch.data.blocks import dense
-from causalmatch.exceptions import check_count
-from causalmatch.memory import require_memory
+from causalmatch.exceptions import check_count, require_memory
 from causalmatch.parallel import one_thread, run_tasks, spans
 from causalmatch.search.euclidean_line import LineSearch
 from causalmatch.search.euclidean_scan import ScanSearch, sparse_squares

@@ -6,7 +6,7 @@ import numba
 import numpy as np
 
 from causalmatch.contracts import FloatArray, IntArray
-from causalmatch.memory import require_memory
+from causalmatch.exceptions import require_memory
 from causalmatch.search.neighbors import Neighbors
 
 # Squared distances within this, in standardised units, are tied: the rule of R's Matching.

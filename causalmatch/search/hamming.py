@@ -6,11 +6,18 @@ import numpy as np
 
 from causalmatch.contracts import IntArray, PackedBits
 from causalmatch.data.blocks import read_only
-from causalmatch.exceptions import check_count
-from causalmatch.memory import require_memory
+from causalmatch.exceptions import check_count, require_memory
 from causalmatch.parallel import run_tasks, spans, thread_count
 from causalmatch.search.hamming_cells import Cells, affordable_cells, group, ungrouped
-from causalmatch.search.hamming_scan import FAR, MAX_BATCH, QUERY_SHIFT, REFERENCE_BITS, Batch, Problem, scan
+from causalmatch.search.hamming_scan import (
+    FAR,
+    MAX_BATCH,
+    QUERY_SHIFT,
+    REFERENCE_BITS,
+    Batch,
+    SearchInput,
+    scan,
+)
 from causalmatch.search.hamming_slices import BLOCK
 from causalmatch.search.hamming_words import fill_distances
 from causalmatch.search.neighbors import Neighbors, Window
@@ -53,7 +60,7 @@ def hamming_nearest(
         `indptr`, `indices` and integer `distances`, by distance and then by index within each query.
     """
     check_count("k", k)
-    problem = _problem(*_checked_codes(queries, references), window)
+    problem = _search_input(*_checked_codes(queries, references), window)
     n_queries, n_references = len(problem.queries), len(problem.references)
     if n_queries == 0 or n_references == 0:
         return Neighbors(np.zeros(n_queries + 1, np.int64), np.zeros(0, np.int64), np.zeros(0, np.int64))
@@ -95,7 +102,7 @@ def hamming_distances(queries: PackedBits, references: PackedBits, *, n_jobs: in
 class _Search:
     """One batch of queries on its way through the references. Its legs may run in any order."""
 
-    def __init__(self, problem: Problem, cells: Cells, rows: IntArray, homes: IntArray, k: int) -> None:
+    def __init__(self, problem: SearchInput, cells: Cells, rows: IntArray, homes: IntArray, k: int) -> None:
         self.problem, self.cells = problem, cells
         self.batch = Batch(rows, homes, np.full((len(rows), k), FAR, np.int32))
         self._pieces: list[IntArray] = [np.zeros(0, np.int64)]
@@ -218,7 +225,7 @@ def _checked_codes(queries: PackedBits, references: PackedBits) -> tuple[PackedB
     return read_only(np.ascontiguousarray(queries)), read_only(np.ascontiguousarray(references))
 
 
-def _problem(queries: PackedBits, references: PackedBits, window: Window | None) -> Problem:
+def _search_input(queries: PackedBits, references: PackedBits, window: Window | None) -> SearchInput:
     if window is None:
         window = Window(np.zeros((len(queries), 0)), np.zeros((len(references), 0)), np.zeros(0))
     parts = [
@@ -234,4 +241,4 @@ def _problem(queries: PackedBits, references: PackedBits, window: Window | None)
         raise ValueError(
             f"The window's queries, references and widths must have shapes {wanted}; got {shapes}."
         )
-    return Problem(queries, references, *parts)
+    return SearchInput(queries, references, *parts)

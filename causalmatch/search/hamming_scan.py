@@ -20,7 +20,7 @@ MAX_BATCH = 2 ** (63 - QUERY_SHIFT)
 FAR = 2**DISTANCE_BITS - 1
 
 
-class Problem(NamedTuple):
+class SearchInput(NamedTuple):
     """The codes, and the window's arrays, which have no columns if there is no window."""
 
     queries: PackedBits
@@ -61,7 +61,9 @@ class _Scratch(NamedTuple):
     digits: int
 
 
-def scan(problem: Problem, cells: Cells, batch: Batch, blocks: IntArray, at_home: bool) -> Iterator[IntArray]:
+def scan(
+    problem: SearchInput, cells: Cells, batch: Batch, blocks: IntArray, at_home: bool
+) -> Iterator[IntArray]:
     """Tighten the batch's heaps, and yield the hits that were within their query's bound when they were met.
 
     With `at_home`, a query searches only its home block, and without it, all the others.
@@ -89,7 +91,7 @@ def scan(problem: Problem, cells: Cells, batch: Batch, blocks: IntArray, at_home
 
 @kernel
 def _scan_blocks(
-    problem: Problem, cells: Cells, batch: Batch, blocks: IntArray, at_home: bool, scratch: _Scratch
+    problem: SearchInput, cells: Cells, batch: Batch, blocks: IntArray, at_home: bool, scratch: _Scratch
 ) -> tuple[int, int]:
     """Scan until the next block might not have room for its hits. Return the numbers of blocks and hits."""
     # Plain zeros would have numba compile every step twice, once for the literal.
@@ -117,7 +119,7 @@ def _scan_blocks(
 
 @inlined
 def _may_hold_match(
-    problem: Problem, cells: Cells, batch: Batch, query: int, block: int, measured: IntArray
+    problem: SearchInput, cells: Cells, batch: Batch, query: int, block: int, measured: IntArray
 ) -> bool:
     """False if the triangle inequality puts every ball of the block beyond the query's bound.
 
@@ -136,7 +138,7 @@ def _may_hold_match(
 
 @inlined
 def _scan_pairs(
-    problem: Problem, batch: Batch, active: IntArray, members: IntArray, hits: IntArray, n_hits: int
+    problem: SearchInput, batch: Batch, active: IntArray, members: IntArray, hits: IntArray, n_hits: int
 ) -> int:
     for reference in members:
         for query in active:
@@ -149,7 +151,7 @@ def _scan_pairs(
 
 @inlined
 def _scan_slices(
-    problem: Problem, batch: Batch, n_active: int, members: IntArray, scratch: _Scratch, n_hits: int
+    problem: SearchInput, batch: Batch, n_active: int, members: IntArray, scratch: _Scratch, n_hits: int
 ) -> int:
     """Go through the codes chunk by chunk, and drop a query once every reference is beyond its bound."""
     hits, _, active, ceiling, spare, base, marks, listed, work, sums, digits = scratch
@@ -197,7 +199,7 @@ def _scan_slices(
 
 
 @inlined
-def _allowed(problem: Problem, query: int, reference: int) -> bool:
+def _allowed(problem: SearchInput, query: int, reference: int) -> bool:
     allowed = True
     for column in range(len(problem.widths)):
         gap = problem.query_keys[query, column] - problem.reference_keys[reference, column]

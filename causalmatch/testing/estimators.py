@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from causalmatch.contracts import BoolArray, Estimate, FloatArray, Sample
+from causalmatch.api.models import Design, report_of
+from causalmatch.api.pipeline import as_sample
+from causalmatch.api.results import fit_of
+from causalmatch.contracts import BoolArray, Estimate, FloatArray, Sample, Traits
 from causalmatch.data.blocks import dense_whole
-from causalmatch.models.design import Design
-from causalmatch.registry import resolve_estimator
+from causalmatch.registry import resolve
+from causalmatch.testing.check_data import CheckData
 from causalmatch.testing.runner import require, require_close, require_rowwise, run_checks, shuffle
-from causalmatch.testing.studies import CheckData
 
 
 def check_estimator(
@@ -41,7 +43,9 @@ def check_estimator(
         A class can also declare them, as `exempt_checks`. An estimator that holds a value for each row,
         such as `Anchor` with an array of anchors, is tied to its rows and exempt from "row_order".
     """
-    checks = _Checks(resolve_estimator(instance).instance, CheckData.read(exog, treatment, endog), estimand)
+    checks = _Checks(
+        resolve("estimator", instance).instance, CheckData.read(exog, treatment, endog), estimand
+    )
     run_checks(checks.instance, checks, exempt)
 
 
@@ -54,7 +58,7 @@ class _Checks:
     def check_input(self) -> None:
         def arrays(sample: Sample) -> list[np.ndarray]:
             matches = sample.matches
-            given = [sample.endog, sample.exog, sample.treatment]
+            given = [sample.endog, sample.exog, sample.treatment, sample.weights, sample.target]
             return [*given, matches.group, matches.weights.data, matches.focal, matches.usage]
 
         sample = self._sample(self._design, self.data.endog)
@@ -66,7 +70,7 @@ class _Checks:
 
     def check_contract(self) -> None:
         results = self._design.estimate(self.data.endog, estimator=self.instance)
-        if (model := results._estimate.outcome_model) is not None:
+        if (model := fit_of(results).estimate.outcome_model) is not None:
             outcomes = np.asarray(model.predict(self.data.exog))
             fits = outcomes.shape == (len(self.data.exog), 2) and np.isfinite(outcomes).all()
             require(fits, "outcome_model.predict must return finite outcomes of shape (rows, 2).")
@@ -103,7 +107,7 @@ class _Checks:
             )
 
     def check_sparse(self) -> None:
-        if getattr(self.instance, "accepts_sparse", False):
+        if Traits.of(self.instance).accepts_sparse:
             sample = replace(
                 self._sample(self._design, self.data.endog), exog=sparse.csr_array(self.data.exog)
             )
@@ -133,10 +137,12 @@ class _Checks:
 
     def _sample(self, design: Design, endog: FloatArray) -> Sample:
         """A sample of writable copies, so that an estimator which writes to them can be caught at it."""
-        study = design._matched.study
-        exog = np.array(dense_whole(study.covariates.matrix, "the conformance checks"))
-        matches = deepcopy(design.matches)
-        return Sample(endog.copy(), exog, study.treatment.copy(), design.estimand, matches, study.rows.lookup)
+        sample = as_sample(report_of(design).weighted, endog)
+        sample = replace(sample, exog=dense_whole(sample.exog, "the conformance checks"))
+        arrays: dict[str, Any] = {
+            name: np.array(value) for name, value in vars(sample).items() if isinstance(value, np.ndarray)
+        }
+        return replace(sample, **arrays, matches=deepcopy(sample.matches))
 
 
 def _require_same(found: Estimate, expected: Estimate, problem: str, order: Any = slice(None)) -> None:

@@ -10,13 +10,13 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import pdist
 
-from causalmatch.contracts import BoolArray, FloatArray
+from causalmatch.api.models import Design
+from causalmatch.contracts import BoolArray, FloatArray, Traits
 from causalmatch.data.blocks import dense
-from causalmatch.matchers.codes import Encoder
-from causalmatch.models.design import Design
+from causalmatch.methods.space import Encoder
 from causalmatch.registry import resolve_representation
+from causalmatch.testing.check_data import CheckData
 from causalmatch.testing.runner import require, require_close, require_rowwise, run_checks, shuffle
-from causalmatch.testing.studies import CheckData
 
 COMPARED_ROWS = 100
 
@@ -87,7 +87,7 @@ class _Checks:
         )
 
     def check_sparse(self) -> None:
-        if not getattr(self.instance, "accepts_sparse", False):
+        if not Traits.of(self.instance).accepts_sparse:
             return
         stored = sparse.csr_array(self.data.exog)
         found = _distances(self._fitted(stored), stored)

@@ -1,11 +1,12 @@
 """The running of named checks, and the report of those that fail."""
 
 import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from causalmatch.contracts import Traits
 from causalmatch.exceptions import CausalMatchWarning, check_choice
 
 CHECKS = ("input", "contract", "determinism", "batch", "row_order", "pickle", "sparse", "recovery")
@@ -15,20 +16,20 @@ ROUNDING = 1e-6
 
 
 class ConformanceError(AssertionError):
-    """A representation or an estimator failed. `failures` maps each failed check to its reason."""
+    """A representation, a method or an estimator failed. `failures` maps each failed check to its reason."""
 
     def __init__(self, message: str, failures: Mapping[str, str] | None = None) -> None:
         super().__init__(message)
         self.failures = dict(failures or {})
 
 
-def run_checks(instance: Any, checks: object, exempt: Collection[str]) -> None:
+def run_checks(instance: Any, checks: object, exempt: Collection[str], names: Sequence[str] = CHECKS) -> None:
     """Call `checks.check_NAME()` for each name that neither the caller nor the instance's class exempts."""
-    skipped = [*_names(exempt), *_names(getattr(instance, "exempt_checks", ()))]
+    skipped = [*_names(exempt), *_names(Traits.of(instance).exempt_checks)]
     for name in skipped:
-        check_choice("An exempt check", name, CHECKS)
+        check_choice("An exempt check", name, names)
     errors: dict[str, Exception] = {}
-    for name in (name for name in CHECKS if name not in skipped):
+    for name in (name for name in names if name not in skipped):
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", CausalMatchWarning)

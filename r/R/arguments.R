@@ -70,7 +70,7 @@ read_options <- function(options, data) {
     scores <- formula_values(options$representation, data)
     options$representation <- if (is.character(scores)) as.matrix(data[scores]) else as.matrix(scores)
   }
-  for (part in intersect(names(options), c("representation", "estimator"))) {
+  for (part in intersect(names(options), c("representation", "method", "estimator"))) {
     if (class(options[[part]])[1] %in% c("list", "function")) {
       abort(part, " can't be a ", class(options[[part]]), ". See ?", part, "_spec and ?r_representation.")
     }

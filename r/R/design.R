@@ -143,7 +143,7 @@ tidy.causalmatch_design <- function(x, ...) x$balance
 glance.causalmatch_design <- function(x, ...) {
   data.frame(
     estimand = x$estimand,
-    representation = x$representation$name,
+    representation = x$representation$name %||% NA_character_,
     nobs = nobs(x),
     n.treated = sum(x$treat),
     n.matched = sum(x$weights > 0),

@@ -1,4 +1,4 @@
-# Representations, estimators and models with settings, as plain lists that outlive a Python session.
+# Representations, methods, estimators and models with settings, as plain lists that outlive a Python session.
 
 new_spec <- function(part, name, settings) {
   if (!is_string(name)) {
@@ -9,6 +9,8 @@ new_spec <- function(part, name, settings) {
 }
 
 representation_spec <- function(.name, ...) new_spec("representation", .name, list(...))
+
+method_spec <- function(.name, ...) new_spec("method", .name, list(...))
 
 estimator_spec <- function(.name, ...) new_spec("estimator", .name, list(...))
 

@@ -74,7 +74,7 @@ stored_inputs <- function(x) {
   if (holds_dead_python(x$inputs$options)) {
     abort(
       "An option of this object was a Python object, which saveRDS can't keep, so it can't be computed again. ",
-      "Make it anew. Options from representation_spec(), estimator_spec() and sklearn_spec() can be saved."
+      "Make it anew. Options from representation_spec() and its kin can be saved."
     )
   }
   x$inputs

@@ -31,7 +31,8 @@ causal_match(x, ...)
 \item{estimand}{\code{"ate"}, \code{"att"} or \code{"atc"}, in any letter case.}
 \item{n_neighbors}{Matches for each unit. With replacement, all that tie with the last one share the weight.}
 \item{replace}{Whether a unit may serve as a match more than once. \code{FALSE} needs the ATT or the ATC.}
-\item{method}{\code{"nearest"}, or \code{"optimal"} for the least total distance without replacement.}
+\item{method}{\code{"nearest"}; \code{"optimal"}, for the least total distance without replacement; a plugin's
+  name; or a \code{\link{method_spec}}.}
 \item{exact}{What matches must share: column names, a one-sided formula or a vector of labels.}
 \item{caliper}{The largest gap allowed in each named column, or in the logit of the propensity score, as in
   \code{c(age = 0.25, propensity = 0.2)}.}

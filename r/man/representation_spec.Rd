@@ -1,12 +1,15 @@
 \name{representation_spec}
 \alias{representation_spec}
+\alias{method_spec}
 \alias{estimator_spec}
 \alias{sklearn_spec}
 \alias{list_plugins}
-\title{Representations, estimators and models with settings}
+\title{Representations, methods, estimators and models with settings}
 \description{Describes a part by its name and its settings. \code{list_plugins} shows the names.}
 \usage{
 representation_spec(.name, ...)
+
+method_spec(.name, ...)
 
 estimator_spec(.name, ...)
 
@@ -32,7 +35,7 @@ list_plugins()
 }
 }
 \value{
-A list for the \code{representation} or \code{estimator} option, or for another setting. \code{list_plugins} gives
+A list for the \code{representation}, \code{method} or \code{estimator} option, or for another setting. \code{list_plugins} gives
 a data frame of what is registered, by whom, and what failed to load.
 }
 \examples{

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from causalmatch.data.row_keys import row_keys
+from causalmatch.data.randomness import row_keys
 from causalmatch.data.scaling import Scaler
 
 seeds = st.integers(0, 2**32)

@@ -5,7 +5,6 @@ from causaldata import cps_mixtape, nsw_mixtape
 from scipy import sparse, special
 
 import causalmatch as cm
-from causalmatch.diagnostics import propensity
 from causalmatch.diagnostics.overlap import assess_overlap
 
 
@@ -95,7 +94,7 @@ def test_separated_arms_support_no_estimand():
 
 @pytest.mark.parametrize("rows_per_arm", [1000, 100])
 def test_order_units_storage_and_threads_change_nothing(monkeypatch, rows_per_arm):
-    monkeypatch.setattr(propensity, "ROWS_PER_ARM", (rows_per_arm, rows_per_arm))
+    monkeypatch.setattr("causalmatch.diagnostics.overlap.ROWS_PER_ARM", (rows_per_arm, rows_per_arm))
     matrix, treatment, _ = never_treated_in_the_tails(600, 2)
     expected = assess(matrix, treatment, n_jobs=1)
     order = np.random.default_rng(0).permutation(600)
@@ -106,7 +105,7 @@ def test_order_units_storage_and_threads_change_nothing(monkeypatch, rows_per_ar
 
 
 def test_subsample_recovers_the_odds_of_each_stratum(monkeypatch):
-    monkeypatch.setattr(propensity, "ROWS_PER_ARM", (900, 900))
+    monkeypatch.setattr("causalmatch.diagnostics.overlap.ROWS_PER_ARM", (900, 900))
     rng = np.random.default_rng(0)
     stratum = rng.integers(0, 3, 30_000)
     logit = np.array([-3.0, -1, -2])[stratum]

@@ -5,8 +5,7 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
-from causalmatch.diagnostics.figure import styled_axes
-from causalmatch.diagnostics.plots import love_plot, overlap_plot
+from causalmatch.reporting.plots import love_plot, overlap_plot, styled_axes
 
 
 def test_love_plot_shows_the_worst_rows_as_plain_text():

@@ -13,7 +13,7 @@ from sklearn.neighbors import KNeighborsRegressor
 
 import causalmatch as cm
 from causalmatch.contracts import Sample
-from causalmatch.outcome_models import blend, landmark_process
+from causalmatch.learners import blend, process
 from tests.studies import numbers
 
 MODELS = ["auto", "kernel", "boosting", "ridge", "ols", RandomForestRegressor(3)]
@@ -125,7 +125,7 @@ def test_a_regressor_that_learns_nothing_corrects_nothing():
 def test_no_model_explains_pure_noise(model):
     _, exog, treatment = study(200, 100)
     endog = np.random.default_rng(2).normal(size=200)
-    assert fit(endog, exog, treatment, model)._estimate.residuals.std() > 0.98 * endog.std()
+    assert fit(endog, exog, treatment, model)._fit.estimate.residuals.std() > 0.98 * endog.std()
 
 
 def test_least_squares_is_fitted_on_the_matches_and_shrugs_off_redundant_columns():
@@ -141,7 +141,7 @@ def test_least_squares_is_fitted_on_the_matches_and_shrugs_off_redundant_columns
 def test_least_squares_weighs_each_residual_by_its_true_effect_on_the_estimate():
     endog, exog, treatment = study(60)
     results = fit(endog, exog, treatment, "ols", estimand="att")
-    estimate = results._estimate
+    estimate = results._fit.estimate
     for row in np.flatnonzero(results.design.matches.usage)[:5]:
         nudged = results.design.estimate(endog + (np.arange(60) == row), estimator=cm.BiasCorrected("ols"))
         weight = treatment.sum() * (nudged.params["ATT"] - estimate.effect)
@@ -174,7 +174,7 @@ def stripes(values):
 def test_auto_leans_on_the_model_that_suits_the_outcome_and_says_so(surface, name):
     endog, exog, treatment = study(400)
     results = fit(5 * surface(exog[:, 2] - 0.505) + 0.02 * endog, exog, treatment)
-    assert name in results._estimate.details["Outcome model"].split(",")[0]
+    assert name in results._fit.estimate.details["Outcome model"].split(",")[0]
     assert name in str(results.summary())
 
 
@@ -194,10 +194,10 @@ def test_a_model_that_recognises_clusters_does_not_hide_their_errors(model):
 def test_the_methods_for_many_rows_agree_with_those_for_few(monkeypatch, wide):
     endog, exog, treatment = study(400)
     exact = fit(endog, exog, treatment)
-    monkeypatch.setattr(blend, "ExactProcess", landmark_process.LandmarkProcess)
+    monkeypatch.setattr(blend, "ExactProcess", process.LandmarkProcess)
     monkeypatch.setattr(blend, "MANY_ROWS", 80)
     monkeypatch.setattr(blend, "JUDGING_ROWS", 200)
-    monkeypatch.setattr(landmark_process, "WIDEST_LINEAR", 1 if wide else 10)
+    monkeypatch.setattr(process, "WIDEST_LINEAR", 1 if wide else 10)
     approximate = fit(endog, sparse.csr_array(exog), treatment)
     np.testing.assert_allclose(numbers(approximate), numbers(exact), atol=0.15 * exact.bse["ATE"])
 
@@ -208,6 +208,6 @@ def test_the_selection_slope_is_the_log_odds_of_treatment_per_unit_of_outcome(sl
     exog = rng.normal(size=(3000, 80))
     expected = exog.sum(axis=1) / 9
     treatment = rng.logistic(size=3000) < slope * expected
-    sample = Sample(expected + 0.3 * rng.normal(size=3000), exog, treatment, "ate", None, None, 1)
+    sample = Sample(expected + 0.3 * rng.normal(size=3000), exog, treatment, "ate", None, None, None, None, 1)
     regression = cm.BiasCorrected("ridge").regress(sample, rng)
     np.testing.assert_allclose(regression.selection / regression.training.scale, slope, rtol=0.4)

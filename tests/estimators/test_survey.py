@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import causalmatch as cm
-from causalmatch.estimators import correction
+from causalmatch.estimators import bias_corrected
 
 RIDGE = cm.BiasCorrected(outcome_model="ridge")
 
@@ -44,7 +44,7 @@ def test_a_cause_held_by_a_caliper_is_not_corrected_twice():
 def test_weights_that_are_constant_in_exact_strata_need_no_correction(monkeypatch):
     *data, trait = survey(400)
     corrected = fit(*data, sample_weight=1 + 4 * trait, exact=trait)
-    monkeypatch.setattr(correction, "survey_reweighting", lambda sample: np.zeros(400))
+    monkeypatch.setattr(bias_corrected, "survey_reweighting", lambda sample: np.zeros(400))
     plain = fit(*data, sample_weight=1 + 4 * trait, exact=trait)
     np.testing.assert_array_equal(corrected.summary_frame(), plain.summary_frame())
 

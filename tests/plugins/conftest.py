@@ -11,7 +11,7 @@ from causalmatch import registry
 
 ROOT = Path(__file__).parents[2]
 GUIDE = re.findall(r"```(?:python|toml)\n(.*?)```", (ROOT / "docs/plugins.md").read_text("utf-8"), re.DOTALL)
-MODULE, PYPROJECT, TEST, ESTIMATOR = GUIDE
+MODULE, PYPROJECT, TEST, METHOD, ESTIMATOR = GUIDE
 
 
 def from_guide(folder, name, source):
@@ -33,7 +33,7 @@ def install(target, *projects):
 @pytest.fixture(scope="session")
 def sites(tmp_path_factory):
     folder = tmp_path_factory.mktemp("plugins")
-    guide = from_guide(folder, "winsorized", f"{MODULE}\n{ESTIMATOR}")
+    guide = from_guide(folder, "winsorized", f"{MODULE}\n{METHOD}\n{ESTIMATOR}")
     return {
         "sound": install(folder / "sound", guide, *sorted((ROOT / "plugins").glob("causalmatch-*"))),
         "other": install(folder / "site", from_guide(folder, "other", "")),

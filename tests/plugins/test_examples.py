@@ -5,7 +5,7 @@ from scipy import optimize, sparse, stats
 from scipy.spatial.distance import pdist
 
 import causalmatch as cm
-from causalmatch.testing import check_estimator, check_representation
+from causalmatch.testing import check_estimator, check_method, check_representation
 
 pytestmark = pytest.mark.usefixtures("installed")
 
@@ -17,9 +17,11 @@ def study(seed, n_rows=300):
     return exog.sum(axis=1) + treatment * (2 + exog[:, 3]) + rng.normal(size=n_rows), exog, treatment
 
 
-def test_both_conform():
+def test_all_conform():
     check_representation("ranks")
     check_estimator("calibrated")
+    check_method("stable")
+    check_method("stable", estimand="ate")
 
 
 def test_ranks_give_rosenbaums_distance():
@@ -58,3 +60,32 @@ def test_calibration_refuses_means_out_of_reach():
     exog[:, 0] += 10 * treatment
     with pytest.raises(ValueError, match="No positive weights"):
         cm.Matching(endog, exog, treatment, representation="euclidean").fit(estimator="calibrated")
+
+
+def test_stable_weights_solve_the_quadratic_programme():
+    _, exog, treatment = study(0, 80)
+    gaps = (exog[~treatment] - exog[treatment].mean(axis=0)) / exog[treatment].std(axis=0)
+    limits = [
+        optimize.LinearConstraint(gaps.T, -0.02, 0.02),
+        optimize.LinearConstraint(np.ones(len(gaps)), 1, 1),
+    ]
+    start = np.full(len(gaps), 1 / len(gaps))
+    expected = optimize.minimize(
+        lambda w: w @ w, start, bounds=optimize.Bounds(0, 1), constraints=limits, tol=1e-14
+    ).x
+    design = cm.Design(exog, treatment, estimand="att", method="stable")
+    found = design.weights[~treatment]
+    np.testing.assert_allclose(found / found.sum(), expected, atol=1e-6)
+    assert design.summary().facts["Method"] == "stable (within 0.02 SDs; from causalmatch-stable 0.1.0)"
+
+
+def test_stable_weights_name_a_column_out_of_reach():
+    _, exog, treatment = study(0)
+    exog[:, 2] += 10 * treatment
+    with pytest.raises(cm.DataError, match=r"No weights balance.* x3"):
+        cm.Design(exog, treatment, estimand="att", method="stable")
+
+
+def test_an_estimator_of_matches_is_refused_for_weights_alone():
+    with pytest.raises(ValueError, match=r"'calibrated' needs pairs.*'stable' gives weights only"):
+        cm.Matching(*study(0), method="stable").fit(estimator="calibrated")

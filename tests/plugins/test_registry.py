@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import causalmatch as cm
-from causalmatch.registry import Origin
-from causalmatch.testing import check_estimator
+from causalmatch.contracts import Origin
+from causalmatch.testing import check_estimator, check_method
 
 pytestmark = [pytest.mark.usefixtures("installed"), pytest.mark.filterwarnings("error")]
 
@@ -33,15 +33,16 @@ def test_installed_plugins_are_listed_beside_the_built_ins():
     assert listed["error"].isna().all()
 
 
-@pytest.mark.parametrize("name", ["ranks", "calibrated", "winsorized"])
+@pytest.mark.parametrize("name", ["ranks", "calibrated", "stable", "winsorized"])
 def test_plugins_depend_on_this_distribution_and_not_on_its_namesake(name):
     assert [need for need in requires(f"causalmatch-{name}") if "causal" in need] == ["causalmatch-rhpt"]
 
 
-def test_the_test_of_the_guide_passes_and_so_does_its_estimator(guide_test, tmp_path):
+def test_the_test_of_the_guide_passes_and_so_do_its_method_and_estimator(guide_test, tmp_path):
     (tmp_path / "test.py").write_text(guide_test)
     runpy.run_path(tmp_path / "test.py")["test_conforms"]()
     check_estimator("median")
+    check_method("odds")
     assert "winsorized (from causalmatch-winsorized 0.1.0)" in str(fit("winsorized").summary())
 
 
@@ -50,6 +51,7 @@ def test_results_record_who_supplied_each_part():
 
     assert fit(Ranks(), "calibrated").origins == {
         "representation": Origin("ranks", "causalmatch-ranks", "0.1.0"),
+        "method": Origin("nearest", "causalmatch-rhpt", cm.__version__),
         "estimator": Origin("calibrated", "causalmatch-calibrated", "0.1.0"),
     }
     facts = fit(cm.Propensity(on="ranks")).summary().facts

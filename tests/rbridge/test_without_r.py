@@ -12,8 +12,8 @@ import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 import causalmatch as cm
-from causalmatch.rbridge.parts import RFunctions
-from causalmatch.rbridge.wording import in_r_words
+from causalmatch.rbridge import operations
+from causalmatch.rbridge.components import RFunctions
 
 ROOT = Path(__file__).parents[2]
 
@@ -43,18 +43,6 @@ def test_r_is_never_called_from_another_thread():
     assert calls == []
 
 
-@pytest.mark.parametrize(
-    ("python", "r"),
-    [
-        ('needs cov_kwds={"groups": ...}: so', "needs cov_kwds=list(groups = ...): so"),
-        ("use Propensity(penalty='ridge').", """use representation_spec("propensity", penalty='ridge')."""),
-        ("has the levels 'True', 'None'", "has the levels 'True', 'None'"),
-    ],
-)
-def test_advice_is_spelled_for_r_and_users_text_is_not(python, r):
-    assert in_r_words(python) == r
-
-
 @pytest.mark.parametrize(("ci", "status"), [("", 0), ("true", 1)])
 def test_with_no_r_the_set_up_says_what_it_skipped(tmp_path, ci, status):
     shutil.copytree(ROOT / "scripts", tmp_path / "scripts")
@@ -63,3 +51,14 @@ def test_with_no_r_the_set_up_says_what_it_skipped(tmp_path, ci, status):
     done = subprocess.run(command, env={"PATH": str(tmp_path), "CI": ci}, capture_output=True, text=True)
     assert done.returncode == status
     assert "Skipped the R package's tests" in done.stderr
+
+
+def test_advice_is_spelled_for_r_and_users_text_is_not(monkeypatch):
+    def refused():
+        cm.Design({"replace=True, np.log1p": [0, 1, np.inf, 3]}, [0, 1, 0, 1])
+
+    monkeypatch.setitem(operations.OPERATIONS, "refused", refused)
+    message = operations.run("refused", {"type": "list", "names": [], "items": []})["error"]["message"]
+    assert "'replace=True, np.log1p' (1 row). Replace them with finite ones, or with NA and" in message
+    with pytest.raises(cm.DataError, match="or with NaN and"):
+        refused()

@@ -8,7 +8,7 @@ from sklearn import decomposition
 
 from causalmatch.data import blocks
 from causalmatch.representations import lpp, pca
-from causalmatch.representations.jl import JL
+from causalmatch.representations.linear import JL
 from causalmatch.representations.lpp import LPP
 from causalmatch.representations.pca import PCA
 

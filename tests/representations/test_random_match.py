@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy import sparse, stats
 
 import causalmatch as cm
-from causalmatch.representations import row_hasher
-from causalmatch.representations.row_hasher import RowHasher
+from causalmatch.data import randomness
+from causalmatch.data.randomness import RowHasher
 
 
 def keys(exog, new=None):
@@ -28,7 +28,7 @@ def test_a_new_value_gets_a_key_of_its_own():
 
 
 def test_thinned_columns_still_tell_wide_rows_apart(monkeypatch):
-    monkeypatch.setattr(row_hasher, "STORED_VALUES", 1)
+    monkeypatch.setattr(randomness, "STORED_VALUES", 1)
     exog = np.random.default_rng(0).normal(size=(500, 5))
     assert len(set(keys(exog))) == 500
 

@@ -9,7 +9,7 @@ from scipy.linalg import hadamard
 from scipy.spatial.distance import pdist
 
 from causalmatch.exceptions import TooLargeError
-from causalmatch.representations import planes
+from causalmatch.representations import rhpt
 from causalmatch.representations.rhpt import RHPT
 
 both_planes = pytest.mark.parametrize("kind", ["gaussian", "hadamard"])
@@ -42,7 +42,7 @@ def hadamard_matrix(drawn):
     ("kind", "n_columns"), [("gaussian", 7), ("hadamard", 7), ("hadamard", 300), ("hadamard", 1100)]
 )
 def test_bits_equal_a_dense_product(monkeypatch, kind, n_columns):
-    monkeypatch.setattr(planes, "MAX_TRANSFORM", 1024)
+    monkeypatch.setattr(rhpt, "MAX_TRANSFORM", 1024)
     rng = np.random.default_rng(1)
     rows, offset, cuts = (
         mixed_table(rng, 30, n_columns) / 1e4,
@@ -50,13 +50,13 @@ def test_bits_equal_a_dense_product(monkeypatch, kind, n_columns):
         rng.normal(size=640),
     )
     if kind == "gaussian":
-        drawn = planes.GaussianPlanes.draw(offset, cuts, rng)
+        drawn = rhpt.GaussianPlanes.draw(offset, cuts, rng)
         normals = drawn.normals.transpose(0, 2, 1).reshape(640, -1)
     else:
-        drawn = planes.HadamardPlanes.draw(offset, cuts, rng)
+        drawn = rhpt.HadamardPlanes.draw(offset, cuts, rng)
         normals = hadamard_matrix(drawn)[:640]
     words = np.empty((30, 10), "<u8")
-    drawn.encode(planes.Entries.of(rows, 1.0), words)
+    drawn.encode(rhpt.Entries.of(rows, 1.0), words)
     heights = (rows + offset) @ normals.T - cuts
     clear = np.abs(heights) > 1e-3
     np.testing.assert_array_equal(np.unpackbits(words.view(np.uint8), axis=1)[clear], (heights > 0)[clear])

@@ -7,7 +7,8 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.kernel_approximation import Nystroem
 
 import causalmatch as cm
-from causalmatch.testing import ConformanceError, check_estimator, check_representation
+from causalmatch.testing import ConformanceError, check_estimator, check_method, check_representation
+from causalmatch.testing.methods import METHOD_CHECKS
 from causalmatch.testing.runner import CHECKS
 
 BUILT_IN = cm.list_plugins().query("distribution == 'causalmatch-rhpt'").groupby("kind")["name"].agg(list)
@@ -235,11 +236,105 @@ BROKEN_ESTIMATORS = {
 }
 
 
+class Odds:
+    """Weights by the odds that a linear discriminant gives, scaled to the treated of each stratum."""
+
+    def design(self, study, *, rng):
+        treated, strata = study.treatment, self.strata(study)
+        weights = np.where(treated, 1, self.odds(study)) * self.survey(study)
+        totals = [np.bincount(strata, weights * arm) for arm in (treated, ~treated)]
+        return cm.Weighting(weights * np.where(treated, 1, (totals[0] / totals[1])[strata]))
+
+    def odds(self, study):
+        exog = study.exog.toarray() if sparse.issparse(study.exog) else study.exog
+        centred = exog - exog.mean(axis=0)
+        return np.exp(5 * centred @ np.linalg.lstsq(centred, study.treatment * 1.0)[0])
+
+    def strata(self, study):
+        return study.strata
+
+    def survey(self, study):
+        return study.sample_weight
+
+
+class CentresInPlace(Odds):
+    def odds(self, study):
+        study.exog[:] -= study.exog.mean(axis=0)
+        return super().odds(study)
+
+
+class GoesNegative(Odds):
+    def odds(self, study):
+        return super().odds(study) - 0.5
+
+
+class Jitters(Odds):
+    def odds(self, study):
+        return super().odds(study) + 1e-2 * next(TICKS)
+
+
+class FavoursEarlyRows(Odds):
+    def odds(self, study):
+        return super().odds(study) * np.linspace(1.1, 1, len(study.treatment))
+
+
+class KeepsLambda(Odds):
+    def odds(self, study):
+        self.link = lambda logit: logit
+        return super().odds(study)
+
+
+class DiffersOnSparse(Odds):
+    accepts_sparse = True
+
+    def odds(self, study):
+        return super().odds(study) + sparse.issparse(study.exog)
+
+
+class MergesStrata(Odds):
+    def strata(self, study):
+        return 0 * study.strata
+
+
+class DropsSurveyWeights(Odds):
+    def survey(self, study):
+        return study.sample_weight.mean()
+
+
+class WeighsEqually(Odds):
+    def odds(self, study):
+        return 1
+
+
+BROKEN_METHODS = {
+    CentresInPlace: "input",
+    GoesNegative: "contract",
+    Jitters: "determinism",
+    FavoursEarlyRows: "row_order",
+    KeepsLambda: "pickle",
+    DiffersOnSparse: "sparse",
+    MergesStrata: "strata",
+    DropsSurveyWeights: "survey",
+    WeighsEqually: "recovery",
+}
+
+
+@pytest.mark.parametrize("name", BUILT_IN["method"])
+def test_built_in_methods_conform(name):
+    check_method(name)
+
+
+@pytest.mark.parametrize(("plugin", "check"), BROKEN_METHODS.items())
+def test_a_broken_method_fails_its_check_first(plugin, check):
+    assert failures(check_method, plugin())[0] == check
+
+
 def test_the_plugins_that_the_broken_ones_derive_from_conform():
     instance = Centred()
     check_representation(instance)
     check_representation(Signs())
     check_estimator(Plain(), estimand="att")
+    check_method(Odds())
     assert vars(instance) == {}
 
 
@@ -255,3 +350,4 @@ def test_a_broken_estimator_fails_its_check_first(plugin, check):
 
 def test_every_check_has_a_plugin_that_breaks_it():
     assert set(BROKEN_REPRESENTATIONS.values()) == set(BROKEN_ESTIMATORS.values()) == set(CHECKS)
+    assert set(BROKEN_METHODS.values()) == set(METHOD_CHECKS)

@@ -48,3 +48,42 @@ test_that("an installed plugin is reachable, with its settings", {
   }))
   expect_match(output, "Got 7.5 4 fixed")
 })
+
+test_that("a method that gives only weights has all that needs no pairs, also after saving", {
+  folder <- withr::local_tempdir()
+  dir.create(metadata <- file.path(folder, "odds-1.0.dist-info"))
+  writeLines(c("Metadata-Version: 2.1", "Name: odds", "Version: 1.0"), file.path(metadata, "METADATA"))
+  writeLines(c("[causalmatch]", "odds = odds"), file.path(metadata, "entry_points.txt"))
+  writeLines(con = file.path(folder, "odds.py"), c(
+    "import causalmatch as cm, numpy as np",
+    "class Odds:",
+    "    def __init__(self, slope=0): self.slope = slope",
+    "    def design(self, study, *, rng):",
+    "        return cm.Weighting(np.where(study.treatment, 1, np.exp(self.slope * study.exog[:, 0])))",
+    "@cm.hookimpl",
+    "def causalmatch_methods(): return {'odds': Odds}"
+  ))
+  path <- withr::local_tempfile()
+  saveRDS(study, path)
+  output <- in_new_session(variables = c(PYTHONPATH = folder), bquote({
+    design <- causal_match(treat ~ score + age, readRDS(.(path)), estimand = "att", method = method_spec("odds", slope = 0.5))
+    design <- unserialize(serialize(design, NULL))
+    fit <- estimate_effect(design, "y", estimator = "difference")
+    corrected <- estimate_effect(design, "y")
+    pdf(NULL)
+    plot(design)
+    plot(design, "overlap")
+    saveRDS(list(
+      fit = fit, corrected = glance(corrected), matched = matched_data(design), sensitivity = sensitivity(corrected),
+      pairs = tryCatch(matched_pairs(design), error = conditionMessage)
+    ), .(path))
+  }))
+  expect_identical(output, "")
+  found <- readRDS(path)
+  odds <- ifelse(study$treat == 1, 1, exp(0.5 * study$score))
+  expect_equal(unname(coef(found$fit)), unname(coef(lm(y ~ treat, study, weights = odds))["treat"]))
+  expect_equal(found$matched$weights, odds / ave(odds, study$treat))
+  expect_identical(found$corrected$cov.type, "influence")
+  expect_gt(found$sensitivity$robustness_value, 0)
+  expect_match(found$pairs, "gives weights only")
+})

@@ -1,0 +1,322 @@
+"""The two ways in: a design that is made without sight of the outcome, and a model that takes both at once."""
+
+from collections.abc import Hashable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+
+from causalmatch.api.pipeline import FitOptions, components, fit_effect, read_options, weigh
+from causalmatch.api.results import MatchingResults
+from causalmatch.contracts import Estimand, Matches, Origin
+from causalmatch.data.cohort import Cohort, outcome_column
+from causalmatch.data.formulas import FormulaSource, caller_namespace
+from causalmatch.data.rows import Rows
+from causalmatch.data.sources import Source, as_new_source, as_source
+from causalmatch.diagnostics.overlap import OverlapReport
+from causalmatch.exceptions import DataError, warn
+from causalmatch.methods.study import WeightedStudy
+from causalmatch.options import DesignOptions
+from causalmatch.reporting.design import DesignReport
+from causalmatch.reporting.exports import matched_table, pairs_table
+from causalmatch.reporting.plots import love_plot, overlap_plot
+from causalmatch.reporting.summary import Summary
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Design:
+    """Match treated units and controls on their covariates. `estimate` then takes any outcome.
+
+    Parameters
+    ----------
+    exog : (n, p) pandas or polars frame, array, memmap or sparse matrix, or a Dask array or frame
+        Text and categorical columns are factors. An array is used in place, so don't change it afterwards.
+    treatment : (n,) values of two levels
+    representation : name or instance
+        What distances are measured on. `cm.list_plugins()` has the names. Also takes a scikit-learn
+        classifier or transformer, or your own scores.
+    estimand : "ate", "att" or "atc"
+    n_neighbors : int
+        Matches for each unit. With replacement, all that tie with the last one share the weight.
+    replace : bool
+        False needs the "att" or the "atc".
+    method : name or instance
+        "nearest"; "optimal", which finds the least total distance without replacement; or a plugin.
+    exact : column names, or (n,) stratum labels
+    caliper : mapping
+        The largest gap allowed in each named column, or in the logit of the "propensity" score.
+    caliper_units : "sd" or "raw"
+    max_distance : float
+        The largest distance allowed, in the representation's own units.
+    sample_weight : column name, or (n,) positive survey weights
+    treated : the treated level, unless the treatment is 0/1 or boolean
+    missing : "raise" or "drop"
+    rng : int or numpy.random.Generator
+    n_jobs : int
+        Threads, by default one for each core. It never changes a result.
+    client : dask.distributed.Client
+        Encode and search on its workers, with replacement only. A Dask `exog` needs it, and stays there.
+    """
+
+    def __init__(
+        self,
+        exog: Any,
+        treatment: Any,
+        *,
+        representation: Any = "rhpt",
+        estimand: str = "ate",
+        n_neighbors: int = 1,
+        replace: bool = True,
+        method: Any = "nearest",
+        exact: Any = None,
+        caliper: Mapping[Hashable, float] | None = None,
+        caliper_units: str = "sd",
+        max_distance: float | None = None,
+        sample_weight: Any = None,
+        treated: Any = None,
+        missing: str = "raise",
+        rng: int | np.random.Generator = 0,
+        n_jobs: int | None = None,
+        client: Any = None,
+    ) -> None:
+        given = {
+            name: value for name, value in locals().items() if name in DesignOptions.__dataclass_fields__
+        }
+        options = read_options(given)
+        self._adopt(
+            weigh(Cohort.read(Rows.of(_source(exog, options), treatment), treatment, options), options)
+        )
+
+    @classmethod
+    def from_formula(cls, formula: str, data: Any, **options: Any) -> Self:
+        """Build from "treatment ~ covariates". Options that name columns are looked up in `data`."""
+        settings = read_options(options)
+        source = _formula_source(formula, data, caller_namespace(), settings, response_role="treatment")
+        return cls._of(weigh(Cohort.read(Rows.of(source), source.response(), settings), settings))
+
+    @classmethod
+    def _of(cls, weighted: WeightedStudy) -> Self:
+        design = cls.__new__(cls)
+        design._adopt(weighted)
+        return design
+
+    def _adopt(self, weighted: WeightedStudy) -> None:
+        self._weighted, self._report = weighted, DesignReport(weighted)
+        self._report.announce_losses()
+
+    def __repr__(self) -> str:
+        return f"<Design for the {self.estimand.upper()} on {self.nobs:,} rows; see .summary()>"
+
+    @property
+    def estimand(self) -> Estimand:
+        """One of "ate", "att" and "atc"."""
+        return self._weighted.options.estimand
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows analysed, matched or not."""
+        return len(self._weighted.cohort.treatment)
+
+    @property
+    def method(self) -> Any:
+        """The instance of the method that gave the weights."""
+        return self._weighted.method.instance
+
+    @property
+    def representation(self) -> Any:
+        """The fitted representation, or None if the method used none."""
+        used = self._weighted.representation
+        return None if used is None else used.instance
+
+    @property
+    def origin(self) -> Origin | None:
+        """The representation's name, and the distribution and version that supplied it."""
+        used = self._weighted.representation
+        return None if used is None else used.origin
+
+    @property
+    def seed(self) -> int:
+        """The `rng` that reproduces this design."""
+        return self._weighted.options.rng
+
+    @property
+    def matches(self) -> Matches | None:
+        """The matches by group, over the analysed rows, or None if the method gives weights only."""
+        return self._weighted.weighting.matches
+
+    @property
+    def weights(self) -> pd.Series:
+        """A weight for each supplied row: 0 if unmatched or dropped, and with mean 1 over the rest of each arm."""
+        return self._weighted.cohort.rows.spread(self._weighted.weights, 0.0, "weights")
+
+    def pairs(self) -> pd.DataFrame:
+        """The columns `unit`, `match`, `distance` and `weight`, in index labels. A unit's weights sum to 1."""
+        return pairs_table(self._weighted)
+
+    def matched_data(self, *, weights: str = "weights", subclass: str = "subclass") -> pd.DataFrame:
+        """The matched rows with their weights, and their set if the design has sets, under the given names."""
+        return matched_table(self._weighted, weights, subclass)
+
+    def balance(self) -> pd.DataFrame:
+        """Standardised differences, means, variance ratios and eCDF distances, before and after matching."""
+        return self._report.balance()
+
+    def sample_sizes(self) -> pd.DataFrame:
+        """Counts and effective sample sizes of each arm, before and after matching."""
+        return self._report.sample_sizes()
+
+    def overlap(self) -> OverlapReport:
+        """How much of the estimand rests on units that have no counterpart in the other arm."""
+        return self._report.overlap_verdict()
+
+    def plot_balance(self, *, ax: "Axes | None" = None, limit: int = 30, threshold: float = 0.1) -> "Axes":
+        """A Love plot of the standardised differences, of at most `limit` covariates."""
+        return love_plot(self._report.mean_balance, ax=ax, limit=limit, threshold=threshold)
+
+    def plot_overlap(self, *, ax: "Axes | None" = None) -> "Axes":
+        """The propensity scores of both arms, before and after matching."""
+        weighted = self._weighted
+        return overlap_plot(self._report.overlap.logit, weighted.cohort.treatment, weighted.weights, ax=ax)
+
+    def summary(self) -> Summary:
+        """What was matched and how well, as text, HTML or LaTeX."""
+        return self._report.summary()
+
+    def estimate(
+        self,
+        endog: Any,
+        *,
+        estimator: Any = "bias_corrected",
+        cov_type: str | None = None,
+        cov_kwds: Mapping[str, Any] | None = None,
+    ) -> MatchingResults[Self]:
+        """Estimate the effect on an outcome: (n,) numbers, or a column's name. See `Matching.fit` for options.
+
+        Under `missing="drop"`, rows that miss the outcome are dropped and the rest are matched again.
+        `results.design` is the design that was used.
+        """
+        options, weighted = FitOptions.read(estimator, cov_type, cov_kwds), self._weighted
+        cohort, outcome = weighted.cohort.with_outcome(endog, weighted.options.missing)
+        design = self if cohort is weighted.cohort else self._of(weigh(cohort, weighted.options))
+        return design._results(outcome, options)
+
+    def extend(self, exog: Any, treatment: Any, *, exact: Any = None, sample_weight: Any = None) -> Self:
+        """A design with new rows added, under the fitted representation and caliper widths.
+
+        Only pairs that involve a new row are searched, and the result is that of a full search. `exact` and
+        `sample_weight` are needed where the design's own were values rather than column names.
+        """
+        weighted, options = self._weighted, self._weighted.options
+        if not options.replace:
+            raise ValueError(
+                "A design without replacement can't be extended: a new row can take another's match, and so "
+                "change every pair. Build a new design on all rows."
+            )
+        rows = Rows.of(as_new_source(exog, weighted.cohort.covariates), treatment)
+        cohort = weighted.cohort.extended(rows, options, treatment, exact, sample_weight)
+        if len(cohort.treatment) == self.nobs:
+            raise DataError("There are no new rows.")
+        return self._of(weighted.extended(cohort, *components(options)))
+
+    def with_options(self, **changes: Any) -> Self:
+        """The same rows matched afresh under other options, such as another `representation` or `rng`."""
+        fixed = sorted(
+            {"exact", "caliper", "sample_weight", "treated", "missing", "client"}.intersection(changes)
+        )
+        if fixed:
+            raise ValueError(f"{fixed[0]} decides which data are read, so build a new design to change it.")
+        return self._of(weigh(self._weighted.cohort, read_options(vars(self._weighted.options) | changes)))
+
+    def _results(self, endog: pd.Series, options: FitOptions) -> MatchingResults[Self]:
+        fit = fit_effect(self._weighted, endog, options)
+        if fit.uncertainty.obstacle is not None and fit.uncertainty.method is not None:
+            warn(f"There is no standard error, because {fit.uncertainty.obstacle}.")
+        # An outcome model fills in for absent counterparts without a trace in the estimate.
+        if fit.estimate.outcome_model is not None and self.overlap().fails:
+            warn(self.overlap().message)
+        return MatchingResults(self, self._report, fit)
+
+
+class Matching:
+    """The effect of a binary treatment on an outcome, by matching.
+
+    Parameters
+    ----------
+    endog : (n,) numbers
+    exog : (n, p) pandas or polars frame, array, memmap or sparse matrix, or a Dask array or frame
+    treatment : (n,) values of two levels
+    **options
+        Those of `Design`: representation, estimand, n_neighbors, replace, method, exact, caliper,
+        caliper_units, max_distance, sample_weight, treated, missing, rng, n_jobs and client.
+
+    Examples
+    --------
+    >>> model = Matching.from_formula("re78 ~ age + educ", data, treatment="treat", estimand="att")
+    >>> print(model.fit().summary())
+    """
+
+    def __init__(self, endog: Any, exog: Any, treatment: Any, **options: Any) -> None:
+        settings = read_options(options)
+        self._read(endog, _source(exog, settings), treatment, settings)
+
+    @classmethod
+    def from_formula(cls, formula: str, data: Any, *, treatment: Any, **options: Any) -> Self:
+        """Build from "outcome ~ covariates". `treatment` and other options that name columns are in `data`."""
+        name = treatment if isinstance(treatment, str) else getattr(treatment, "name", None)
+        settings, model = read_options(options), cls.__new__(cls)
+        source = _formula_source(formula, data, caller_namespace(), settings, roles={name: "treatment"})
+        model._read(source.response(), source, treatment, settings)
+        return model
+
+    def _read(self, endog: Any, source: Source, treatment: Any, options: DesignOptions) -> None:
+        rows = Rows.of(source, treatment, endog)
+        outcome = outcome_column(rows.table(endog, "endog")).to_frame()
+        self._options, cohort = options, Cohort.read(rows, treatment, options, [outcome])
+        self._cohort, self._endog = cohort.with_outcome(outcome, options.missing)
+
+    @cached_property
+    def design(self) -> Design:
+        """The design, which is made once and serves every fit."""
+        return Design._of(weigh(self._cohort, self._options))
+
+    def fit(
+        self,
+        *,
+        estimator: Any = "bias_corrected",
+        cov_type: str | None = None,
+        cov_kwds: Mapping[str, Any] | None = None,
+    ) -> MatchingResults[Design]:
+        """Estimate the effect.
+
+        Parameters
+        ----------
+        estimator : name or instance
+            "bias_corrected", "difference", `cm.BiasCorrected(outcome_model=...)`, `cm.Anchor(...)` or a plugin.
+        cov_type : "abadie-imbens", "influence", "cluster" or "bootstrap"
+            By default "influence" for a bias-corrected estimate, "abadie-imbens" for "difference", and
+            "cluster" on the matched sets without replacement.
+        cov_kwds : mapping
+            `n_neighbors` (Abadie-Imbens, by default 4), `groups` (cluster and bootstrap: a column name or
+            labels) and `reps` (bootstrap, by default 2,000).
+        """
+        options = FitOptions.read(estimator, cov_type, cov_kwds)
+        return self.design._results(self._endog, options)
+
+
+def report_of(design: Design) -> DesignReport:
+    """All that stands behind a design, for the bridge to R and the conformance checks."""
+    return design._report
+
+
+def _source(exog: Any, options: DesignOptions) -> Source:
+    return as_source(exog) if options.client is None else options.client.source(exog)
+
+
+def _formula_source(
+    formula: str, data: Any, namespace: Mapping[str, Any], options: DesignOptions, **roles: Any
+) -> Any:
+    read = FormulaSource if options.client is None else options.client.formula_source
+    return read(formula, data, namespace, skipped=options.weight_columns, **roles)

@@ -1,0 +1,139 @@
+"""The two steps of an analysis: from a cohort to its weights, and from those and an outcome to estimates."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from causalmatch.contracts import Component, Estimate, FloatArray, Sample, Traits
+from causalmatch.data.blocks import as_accepted, read_only
+from causalmatch.data.cohort import Cohort, read_clusters
+from causalmatch.data.randomness import stream
+from causalmatch.distributed.backend import DaskBackend
+from causalmatch.distributed.workers import Workers
+from causalmatch.exceptions import PluginError, flag
+from causalmatch.inference.variance import CovRequest, Uncertainty, measure_uncertainty
+from causalmatch.methods.study import WeightedStudy
+from causalmatch.options import DesignOptions
+from causalmatch.registry import resolve, resolve_representation
+from causalmatch.reporting.exports import require_matches
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    """The options of a fit, checked before any matching."""
+
+    estimator: Component
+    request: CovRequest
+
+    @classmethod
+    def read(
+        cls, estimator: Any, cov_type: str | None = None, cov_kwds: Mapping[str, Any] | None = None
+    ) -> Self:
+        """Check the options that a user gave."""
+        return cls(resolve("estimator", estimator), CovRequest.read(cov_type, cov_kwds))
+
+
+@dataclass(frozen=True)
+class Fit:
+    """All that was computed from one outcome on one design."""
+
+    weighted: WeightedStudy
+    endog: pd.Series
+    options: FitOptions
+    estimate: Estimate
+    uncertainty: Uncertainty
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether the outcome is 0 or 1, and the estimator gives the two risks."""
+        return "treated" in self.uncertainty.estimates.labels and bool(self.endog.isin((0, 1)).all())
+
+
+def read_options(given: Mapping[str, Any]) -> DesignOptions:
+    """Check a design's options, and that its method and representation exist, before any data are read."""
+    if given.get("client") is not None and not isinstance(given["client"], DaskBackend):
+        given = {**given, "client": DaskBackend(Workers.of(given["client"]))}
+    options = DesignOptions.read(given)
+    method, _ = components(options)
+    if (needed := Traits.of(method.instance).replace) not in (None, options.replace):
+        raise ValueError(
+            f'method="{method.origin.name}" matches with{"out" * (not needed)} replacement, '
+            f"so pass {flag('replace', bool(needed))} with it."
+        )
+    return options
+
+
+def components(options: DesignOptions) -> tuple[Component, Component]:
+    """A fresh method and a fresh representation."""
+    return resolve("method", options.method), resolve_representation(options.representation)
+
+
+def weigh(cohort: Cohort, options: DesignOptions) -> WeightedStudy:
+    """Run the design method."""
+    return WeightedStudy.of(cohort, options, *components(options))
+
+
+def fit_effect(weighted: WeightedStudy, endog: pd.Series, options: FitOptions) -> Fit:
+    """Run the estimator, and find the covariance of what it gives."""
+    weighting, request, seed = weighted.weighting, options.request, weighted.options.rng
+    estimator, name = deepcopy(options.estimator.instance), options.estimator.origin.name
+    if Traits.of(estimator).needs_matches:
+        require_matches(weighted, f"The estimator {name!r}")
+    request.check_design(has_sets=weighting.sets is not None, has_matches=weighting.matches is not None)
+    sample = as_sample(weighted, endog.to_numpy(), request.groups)
+    sample = replace(sample, exog=as_accepted(sample.exog, estimator))
+    estimate = _checked(estimator.estimate(sample, rng=stream(seed, "estimator")), name, len(endog))
+    uncertainty = measure_uncertainty(
+        estimate,
+        name,
+        sample,
+        weighting.sets,
+        request,
+        lambda *asked: weighted.study.space.neighborhoods(*asked),
+        stream(seed, "bootstrap"),
+    )
+    return Fit(weighted, endog, options, estimate, uncertainty)
+
+
+def as_sample(weighted: WeightedStudy, endog: FloatArray, groups: Any = None) -> Sample:
+    """A design and an outcome as an estimator sees them, with the covariates as stored."""
+    cohort, weighting, options = weighted.cohort, weighted.weighting, weighted.options
+    constraints = weighted.study.space.constraints if options.caliper else cohort.constraints
+    return Sample(
+        read_only(endog),
+        cohort.covariates.matrix,
+        cohort.treatment,
+        options.estimand,
+        weighting.weights,
+        weighting.target,
+        weighting.matches,
+        cohort.rows.lookup,
+        options.n_jobs,
+        None if groups is None else read_clusters(cohort.rows.lookup(groups, "groups")),
+        read_only(constraints.strata),
+        read_only(constraints.caliper_values),
+        set(cohort.tables.get("exact", ())) <= set(cohort.covariates.inputs or cohort.covariates.names),
+    )
+
+
+def _checked(estimate: object, name: str, n_rows: int) -> Estimate:
+    if not isinstance(estimate, Estimate):
+        raise PluginError(f"The estimator {name!r} must return a cm.Estimate; got {estimate!r:.80}.")
+    if np.ndim(estimate.effect) or not np.isfinite(estimate.effect):
+        raise PluginError(f"The estimator {name!r} must give one finite effect; got {estimate.effect!r:.80}.")
+    if estimate.variance is not None and estimate.variance < 0:
+        raise PluginError(f"The estimator {name!r} gave the negative variance {estimate.variance!r}.")
+    by_row: dict[str, Any] = {}
+    for field in ("influence", "unit_effects", "residuals"):
+        if (values := getattr(estimate, field)) is not None:
+            if np.shape(values) != (n_rows,):
+                raise PluginError(
+                    f"The estimator {name!r} must give {field} for each of the {n_rows:,} rows; "
+                    f"got shape {np.shape(values)}."
+                )
+            by_row[field] = np.asarray(values, np.float64)
+    return replace(estimate, **by_row)

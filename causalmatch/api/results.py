@@ -1,0 +1,192 @@
+"""The results of a matching estimate: plain data over a fit."""
+
+from collections.abc import Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from causalmatch.api.follow_ups import measure_seed_spread, predict_outcomes
+from causalmatch.api.pipeline import Fit
+from causalmatch.api.sensitivity import analyse_sensitivity
+from causalmatch.estimators.difference import Difference
+from causalmatch.inference.ratios import effect_measures
+from causalmatch.inference.variance import ARMS
+from causalmatch.reporting.design import DesignReport
+from causalmatch.reporting.seed_spread import SeedSpread
+from causalmatch.reporting.sensitivity import Sensitivity
+from causalmatch.reporting.summary import (
+    Results,
+    Summary,
+    format_number,
+    format_pvalue,
+    limit_labels,
+    params_table,
+)
+
+DesignType = TypeVar("DesignType")
+
+
+class MatchingResults(Results, Generic[DesignType]):
+    """An effect with its standard error, as `Matching.fit` and `Design.estimate` return it.
+
+    Attributes
+    ----------
+    params, bse, tvalues, pvalues : Series labelled "ATE", "ATT" or "ATC"
+    design : Design
+    endog : Series
+        The outcome of the analysed rows.
+    origins : dict
+        The name, distribution and version of the "method", the "estimator" and any "representation".
+    """
+
+    def __init__(self, design: DesignType, report: DesignReport, fit: Fit) -> None:
+        self.design, self.endog, self._report, self._fit = design, fit.endog, report, fit
+        used = {
+            "representation": fit.weighted.representation,
+            "method": fit.weighted.method,
+            "estimator": fit.options.estimator,
+        }
+        self.origins = {kind: component.origin for kind, component in used.items() if component is not None}
+        super().__init__(
+            fit.uncertainty.estimates.select(fit.weighted.options.estimand.upper()),
+            nobs=len(fit.endog),
+            cov_type=fit.options.request.cov_type or fit.uncertainty.method,
+        )
+
+    def __repr__(self) -> str:
+        error = "no SE" if self.bse.isna().all() else f"SE {self.bse.iloc[0]:.6g}"
+        return f"<MatchingResults: {self.params.index[0]} {self.params.iloc[0]:.6g}, {error}; see .summary()>"
+
+    @property
+    def ite(self) -> pd.Series:
+        """The effect on each supplied row, and NaN for those that the estimand doesn't average over.
+
+        It sets the row's own outcome against a counterfactual. Bias-corrected estimators take that from the
+        outcome model, so the mean of `ite` isn't exactly the estimate. "difference" takes it from the matches.
+        """
+        effects = self._fit.estimate.unit_effects
+        if effects is None:
+            reason = " without pairs of units and matches" * (self._fit.weighted.weighting.matches is None)
+            raise AttributeError(
+                f"The estimator {self.origins['estimator'].name!r} gives no unit effects{reason}."
+            )
+        weighted = self._fit.weighted
+        return weighted.cohort.rows.spread(
+            np.where(weighted.weighting.target > 0, effects, np.nan), np.nan, "ite"
+        )
+
+    def predict_outcomes(self, exog: Any) -> pd.DataFrame:
+        """The expected outcomes of new rows, in the columns "control" and "treated".
+
+        They come from the outcome model. An estimator without one gives the mean outcome of each row's
+        matches in either arm.
+        """
+        return predict_outcomes(self._fit, exog)
+
+    def predict_effect(self, exog: Any) -> pd.Series:
+        """The expected effect on new rows: the difference of the columns of `predict_outcomes`."""
+        outcomes = self.predict_outcomes(exog)
+        return (outcomes["treated"] - outcomes["control"]).rename("effect")
+
+    @property
+    def outcome_means(self) -> pd.Series:
+        """The mean outcomes of the estimand's units without and with treatment. Their difference is the effect."""
+        if self._fit.estimate.arms is None:
+            raise AttributeError(
+                f"The estimator {self.origins['estimator'].name!r} gives no mean for each arm."
+            )
+        return pd.Series(self._fit.estimate.arms.means, list(ARMS))
+
+    def effect_measures(self, alpha: float = 0.05) -> pd.DataFrame:
+        """For a 0/1 outcome: the risk difference, the risk ratio and the odds ratio, with intervals.
+
+        All three are marginal: they compare the two risks in `outcome_means`.
+        """
+        if not self.endog.isin((0, 1)).all():
+            raise ValueError(
+                f"Risk and odds ratios need an outcome of 0 and 1, and {self.endog.name!r} has other values."
+            )
+        if not self._fit.is_binary:
+            raise ValueError(f"The estimator {self.origins['estimator'].name!r} gives no risk for each arm.")
+        return effect_measures(self._fit.uncertainty.estimates, alpha)
+
+    def sensitivity(
+        self, alpha: float = 0.05, *, method: str = "auto", strengths: Sequence[float] | None = None
+    ) -> Sensitivity:
+        """How strong a hidden confounder would have to be to overturn the result.
+
+        Parameters
+        ----------
+        alpha : float
+            The two-sided level of tests and intervals.
+        method : "auto", "rosenbaum" or "omitted-variable"
+            "auto" takes Rosenbaum bounds where they are valid: for disjoint, independent, unweighted sets.
+        strengths : numbers, optional
+            The rows of the table: values of Γ, or shares of variation explained.
+        """
+        return analyse_sensitivity(self._fit, alpha, method, strengths)
+
+    def seed_spread(self, *, n_seeds: int = 10, n_bits: int | Sequence[int] | None = None) -> SeedSpread:
+        """Match and estimate again under `n_seeds` seeds, to see whether the answer depends on `rng`.
+
+        For RHPT, `n_bits` repeats that at other code lengths. Each seed and length costs one whole fit.
+        """
+        return measure_seed_spread(self._fit, n_seeds=n_seeds, n_bits=n_bits)
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """The estimate, how it was made and how far to trust it, as text, HTML or LaTeX."""
+        facts = {"Outcome": str(self.endog.name)} | self._report.facts()
+        facts |= {"Estimator": self._fit.options.estimator.describe(), **self._fit.estimate.details}
+        facts |= {"Standard error": self._describe_error(), "Seed": str(self._fit.weighted.options.rng)}
+        frames, notes = [params_table(self, alpha)], self._report.notes()
+        if self._fit.uncertainty.obstacle is not None:
+            notes.insert(0, f"There is no standard error, because {self._fit.uncertainty.obstacle}.")
+        elif isinstance(self._fit.options.estimator.instance, Difference):
+            notes += self._uncorrected_notes()
+        if self._fit.is_binary:
+            risks, measures = self.outcome_means, self.effect_measures(alpha)
+            facts["Risks"] = f"{risks['treated']:.4f} with treatment, {risks['control']:.4f} without"
+            table = measures.map(format_number).assign(pvalue=measures["pvalue"].map(format_pvalue))
+            table = table[["estimate", "pvalue", "ci_lower", "ci_upper"]]
+            frames.append(table.set_axis(["estimate", "p-value", *limit_labels(alpha)], axis=1))
+            if measures["estimate"].isna().any():
+                notes.append(
+                    "A ratio is left blank because an estimated risk isn't strictly between 0 and 1."
+                )
+        return Summary(f"Matching estimate of the {self.params.index[0]}", facts, frames, notes)
+
+    def _uncorrected_notes(self) -> list[str]:
+        matches = self._fit.weighted.weighting.matches
+        causes = {"the imbalance that the weights leave": True}
+        if matches is not None:
+            causes = {
+                "inexact matches": bool(matches.distances.any()),
+                "informative survey weights": bool(np.ptp(matches.sample_weight)),
+            }
+        biases = " or ".join(cause for cause, present in causes.items() if present)
+        return [
+            f"The interval doesn't allow for bias from {biases}. The default estimator corrects for it."
+        ] * bool(biases)
+
+    def _describe_error(self) -> str:
+        uncertainty, request = self._fit.uncertainty, self._fit.options.request
+        if uncertainty.obstacle is not None:
+            return "none"
+        if uncertainty.method == "own":
+            return "the estimator's own"
+        if uncertainty.method == "cluster":
+            method = f"cluster, on {uncertainty.n_clusters:,} {'matched sets' if request.groups is None else 'groups'}"
+            method += f" of {request.groups}" if isinstance(request.groups, str) else ""
+        elif uncertainty.method == "influence":
+            method = "influence function"
+        else:
+            method = f"Abadie-Imbens, noise from {request.n_neighbors} same-arm neighbours"
+        if request.cov_type == "bootstrap":
+            method = f"weighted bootstrap, {request.reps:,} draws ({method})"
+        return method + (f"; t with {self.df_resid:,.1f} df" if self.use_t else "")
+
+
+def fit_of(results: MatchingResults[Any]) -> Fit:
+    """All that stands behind results, for the bridge to R and the conformance checks."""
+    return results._fit

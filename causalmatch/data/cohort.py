@@ -1,0 +1,357 @@
+"""The analysed rows: their covariates, treatment, outcome, weights and strata."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from causalmatch.contracts import BoolArray, FloatArray, IntArray
+from causalmatch.data.blocks import dense, read_only, take_columns, take_rows
+from causalmatch.data.frames import as_numbers, listed, refuse_respellings
+from causalmatch.data.rows import JoinedSource, Rows
+from causalmatch.data.sources import Covariates, as_new_source
+from causalmatch.exceptions import DataError, entry, spelled, warn
+from causalmatch.options import PROPENSITY, DesignOptions
+
+# A few rows rule out nearly every column, so that only suspects are read whole.
+SCREENED_ROWS = 32
+
+
+@dataclass(frozen=True)
+class TreatmentLevels:
+    """The treatment's name, and the level of each arm."""
+
+    name: str
+    control: Any
+    treated: Any
+
+    @classmethod
+    def fit(cls, table: pd.DataFrame, treated: object = None) -> Self:
+        """Find the two levels. Only 0/1 and booleans say by themselves which is the treated one."""
+        column = one_column(table, "treatment")
+        name, levels = column.name, sorted(column.drop_duplicates().tolist(), key=str)
+        if len(levels) == 1:
+            raise DataError(f"The treatment {name!r} is {listed(levels)} in every row. Both arms need rows.")
+        if len(levels) > 2:
+            raise DataError(
+                f"The treatment {name!r} must have two levels, but has {len(levels):,}: {listed(levels)}. "
+                "Recode it, or keep the rows of two levels."
+            )
+        if treated is None:
+            if set(levels) != {0, 1}:
+                raise DataError(
+                    f"The treatment {name!r} has the levels {listed(levels)}. "
+                    "Say which is the treated one with treated=."
+                )
+            treated = 1
+        if treated not in levels:
+            raise DataError(f"treated={treated!r} is not a level of {name!r}, which has {listed(levels)}.")
+        levels = [
+            int(level) if isinstance(level, float) and level.is_integer() else level for level in levels
+        ]
+        position = levels.index(treated)
+        return cls(str(name), levels[1 - position], levels[position])
+
+    def encode(self, table: pd.DataFrame) -> BoolArray:
+        """Whether each row is treated."""
+        column = one_column(table, "treatment")
+        codes, levels = column.factorize()
+        unknown = [level for level in levels if level not in (self.control, self.treated)]
+        if unknown:
+            raise DataError(
+                f"The treatment {self.name!r} has the level {listed(unknown)}, "
+                f"but the design knows only {listed([self.control, self.treated])}."
+            )
+        return np.array([level == self.treated for level in levels], bool)[codes]
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """What exact strata and calipers read of some rows.
+
+    Attributes
+    ----------
+    strata : (rows,) ints
+    caliper_values : (rows, calipers) floats
+    """
+
+    strata: IntArray
+    caliper_values: FloatArray
+
+    @classmethod
+    def read(cls, tables: Mapping[str, pd.DataFrame], n_rows: int) -> Self:
+        """From the tables of "exact" and "caliper". Strata are numbered as they first appear."""
+        strata = read_labels(tables["exact"])[-n_rows:] if "exact" in tables else np.zeros(n_rows, np.int64)
+        cure = "A caliper needs numbers: match a factor with exact= instead."
+        columns = [as_numbers(column, cure) for _, column in tables.get("caliper", {}).items()]
+        return cls(read_only(strata), read_only(np.column_stack([np.empty((n_rows, 0)), *columns])))
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """The analysed rows.
+
+    Attributes
+    ----------
+    rows : which of the supplied rows they are
+    covariates : their covariate matrix
+    levels : the treatment's levels
+    tables : frames of the "treatment" and, where given, of "exact", "caliper" and "sample_weight"
+    """
+
+    rows: Rows
+    covariates: Covariates
+    levels: TreatmentLevels
+    tables: Mapping[str, pd.DataFrame]
+
+    @classmethod
+    def read(
+        cls, rows: Rows, treatment: Any, options: DesignOptions, outcome: Sequence[pd.DataFrame] = ()
+    ) -> Self:
+        """Read the complete rows. An `outcome` only decides which those are."""
+        tables = {"treatment": rows.table(treatment, "treatment")}
+        tables |= _constraint_tables(rows, options.exact, options.caliper)
+        if options.sample_weight is not None:
+            tables["sample_weight"] = rows.table(options.sample_weight, "sample_weight")
+        complete = rows.complete([*outcome, *tables.values()], options.missing)
+        return cls._of(complete, _subset(tables, rows, complete), options.treated)
+
+    @classmethod
+    def _of(cls, rows: Rows, tables: Mapping[str, pd.DataFrame], treated: object) -> Self:
+        levels = TreatmentLevels.fit(tables["treatment"], treated)
+        cohort = cls(rows, rows.source.read(rows.kept), levels, tables)
+        refuse_treatment_copy(cohort.covariates, cohort.treatment)
+        return cohort
+
+    @cached_property
+    def treatment(self) -> BoolArray:
+        """Whether each row is treated."""
+        return read_only(self.levels.encode(self.tables["treatment"]))
+
+    @cached_property
+    def sample_weight(self) -> FloatArray:
+        """Survey weights with mean 1, or ones."""
+        table = self.tables.get("sample_weight")
+        weights = np.ones(len(self.treatment)) if table is None else read_weights(table)
+        return read_only(weights / weights.mean())
+
+    @cached_property
+    def constraints(self) -> Constraints:
+        """The exact strata, and the columns that calipers limit."""
+        return Constraints.read(self.tables, len(self.treatment))
+
+    def with_outcome(self, endog: Any, missing: str) -> tuple[Self, pd.Series]:
+        """The cohort without the rows that miss the outcome, and the outcome of the rest in float64."""
+        table, cohort = self.rows.table(endog, "endog"), self
+        outcome_column(table)
+        rows = self.rows.complete([table], missing)
+        outcome = read_outcome(table[rows.kept[self.rows.kept]])
+        if len(outcome) < len(table):
+            cohort = self._of(rows, _subset(self.tables, self.rows, rows), self.levels.treated)
+        refuse_outcome_copy(cohort.covariates, outcome)
+        return cohort, outcome
+
+    def frame(self, rows: IntArray) -> pd.DataFrame:
+        """Some analysed rows as they were supplied, with the treatment and any other inputs by row."""
+        labels, data = self.rows.labels[rows], self.rows.source.data
+        if data is not None:
+            frame = data.iloc[np.flatnonzero(self.rows.kept)[rows]].set_axis(labels)
+        elif isinstance(self.covariates.matrix, np.ndarray):
+            frame = pd.DataFrame(take_rows(self.covariates.matrix, rows), labels, list(self.covariates.names))
+        else:
+            frame = pd.DataFrame(index=labels)
+        given = {name: column.array[rows] for table in self.tables.values() for name, column in table.items()}
+        added = pd.DataFrame({name: given[name] for name in given if name not in frame}, index=labels)
+        return pd.concat([frame, added], axis=1)
+
+    def constraints_of(self, exog: Any, n_rows: int, options: DesignOptions) -> Constraints:
+        """The constraints of new rows. Their strata keep the numbers that they have here."""
+        tables = {}
+        if options.exact is not None or options.caliper:
+            rows = Rows.of(as_new_source(exog, self.covariates))
+            tables = self._new_constraint_tables(rows, options)
+            rows.complete(tables.values(), "raise")
+        if "exact" in tables:
+            tables["exact"] = pd.concat([self.tables["exact"].drop_duplicates(), tables["exact"]])
+        return Constraints.read(tables, n_rows)
+
+    def _new_constraint_tables(
+        self, rows: Rows, options: DesignOptions, exact: Any = None
+    ) -> dict[str, pd.DataFrame]:
+        """The columns of new rows that the design's strata and calipers read."""
+        if options.exact is not None and exact is None:
+            if not self.rows.is_names(options.exact):
+                raise DataError(
+                    "The design's exact strata were given row by row, so new rows need labels too. Pass exact= to "
+                    "extend, or build the design with exact= naming a column."
+                )
+            exact = options.exact
+        if options.exact is None and exact is not None:
+            raise ValueError("The design has no exact strata, so the new rows can't have any.")
+        tables = _constraint_tables(rows, exact, options.caliper)
+        return {role: table.set_axis(self.tables[role].columns, axis=1) for role, table in tables.items()}
+
+    def extended(
+        self, rows: Rows, options: DesignOptions, treatment: Any, exact: Any, sample_weight: Any
+    ) -> Self:
+        """This cohort followed by new rows, which are encoded as the fitted ones were."""
+        tables = {"treatment": rows.table(treatment, "treatment")} | self._new_constraint_tables(
+            rows, options, exact
+        )
+        if sample_weight is None and isinstance(options.sample_weight, str):
+            sample_weight = options.sample_weight
+        if (sample_weight is None) != (options.sample_weight is None):
+            raise DataError(
+                "Pass sample_weight= for the new rows if, and only if, the design has survey weights."
+            )
+        if sample_weight is not None:
+            tables["sample_weight"] = rows.table(sample_weight, "sample_weight")
+        complete = rows.complete(tables.values(), options.missing)
+        self.levels.encode(tables["treatment"][complete.kept])
+        source = JoinedSource(self.rows, self.covariates, complete)
+        joined = Rows(source, source.index, source.labelled, source.kept)
+        merged = {
+            role: pd.concat([self.tables[role], table.set_axis(self.tables[role].columns, axis=1)]).set_axis(
+                joined.labels
+            )
+            for role, table in _subset(tables, rows, complete).items()
+        }
+        return replace(self, rows=joined, covariates=source.read(source.kept), tables=merged)
+
+
+def one_column(table: pd.DataFrame, option: str) -> pd.Series:
+    """The only column of a table."""
+    if table.shape[1] != 1:
+        raise DataError(f"{option} must be one column; got {listed(table.columns)}.")
+    return table.iloc[:, 0]
+
+
+def several_outcomes_error() -> DataError:
+    """The refusal of an outcome that isn't one column."""
+    recipe = spelled(
+        "build a cm.Design and fit a Cox model that takes weights, such as R's coxph, to design.matched_data()",
+        r="fit a Cox model that takes weights, such as survival::coxph, to matched_data(design)",
+    )
+    return DataError(
+        f"The outcome must be one column of numbers. For a (time, event) outcome, {recipe}. "
+        "Fit other outcomes one by one."
+    )
+
+
+def outcome_column(table: pd.DataFrame) -> pd.Series:
+    """The only column of an outcome. A survival outcome is refused."""
+    if table.shape[1] != 1 or isinstance(table.iloc[0, 0], tuple | list | np.ndarray):
+        raise several_outcomes_error()
+    return table.iloc[:, 0]
+
+
+def read_outcome(table: pd.DataFrame) -> pd.Series:
+    """The outcome in float64, under its name."""
+    column = outcome_column(table)
+    cure = f"For a yes-or-no outcome, compare it with the event's level: {entry('data', column.name)} == ..."
+    return pd.Series(as_numbers(column, cure), index=column.index, name=str(column.name))
+
+
+def read_weights(table: pd.DataFrame) -> FloatArray:
+    """Survey weights, which must be positive."""
+    column = one_column(table, "sample_weight")
+    weights = as_numbers(column, "Survey weights are positive numbers.")
+    if (weights <= 0).any():
+        raise DataError(
+            f"The survey weights {column.name!r} are zero or negative in {np.sum(weights <= 0):,} of the rows. "
+            "Leave those rows out."
+        )
+    return weights
+
+
+def read_clusters(table: pd.DataFrame) -> IntArray:
+    """A number for each cluster. Several columns are refused, since they could mean crossed or nested ones."""
+    if table.shape[1] > 1:
+        raise DataError(
+            f"groups must be one column; got {listed(table.columns)}. Two-way clustering isn't offered. "
+            "For nested identifiers pass the outermost, or data.groupby([...]).ngroup() for their combinations."
+        )
+    return read_labels(table)
+
+
+def read_labels(table: pd.DataFrame) -> IntArray:
+    """A number from 0 for each distinct row of labels, in order of first appearance."""
+    numbers = np.zeros(len(table), np.int64)
+    for _, column in table.items():
+        if not isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.kind in "OUT":
+            refuse_respellings(column)
+        codes, levels = column.factorize()
+        numbers = pd.factorize(numbers * len(levels) + codes)[0]
+    return numbers
+
+
+def refuse_treatment_copy(covariates: Covariates, treatment: BoolArray) -> None:
+    """Refuse a covariate that has one value in each arm, and another in the other."""
+    arms = np.flatnonzero(~treatment), np.flatnonzero(treatment)
+    if min(map(len, arms)) < 2:
+        return
+
+    def splits_arms(values: FloatArray, rows: IntArray) -> BoolArray:
+        control, treated = values[~treatment[rows]], values[treatment[rows]]
+        return (np.ptp(control, axis=0) == 0) & (np.ptp(treated, axis=0) == 0) & (control[0] != treated[0])
+
+    screened = np.sort(np.concatenate([arm[:SCREENED_ROWS] for arm in arms]))
+    if names := _columns_where(splits_arms, covariates, screened):
+        raise DataError(
+            f"The covariate {listed(names)} tells the treatment exactly, so the arms have no overlap and no "
+            "unit has a counterpart. If it is the treatment or a copy of it, leave it out of the covariates."
+        )
+
+
+def refuse_outcome_copy(covariates: Covariates, outcome: pd.Series) -> None:
+    """Refuse a covariate that is the outcome, or that the outcome was computed from. Warn where that's unsure."""
+    endog = outcome.to_numpy()
+    if np.ptp(endog) == 0:
+        return
+
+    def orders_outcome(values: FloatArray, rows: IntArray) -> BoolArray:
+        order = np.argsort(values, axis=0)
+        steps, rises = (
+            np.diff(np.take_along_axis(values, order, axis=0), axis=0),
+            np.diff(endog[rows][order], axis=0),
+        )
+        monotone = (rises >= 0).all(axis=0) | (rises <= 0).all(axis=0)
+        return monotone & ((steps > 0) | (rises == 0)).all(axis=0)
+
+    screened = np.union1d(np.arange(min(len(endog), SCREENED_ROWS)), [endog.argmin(), endog.argmax()])
+    names = _columns_where(orders_outcome, covariates, screened)
+    if named := [name for name in names if outcome.name in (name, name.partition("[")[0])]:
+        raise DataError(f"The covariate {listed(named)} is the outcome. Leave it out of the covariates.")
+    if names and len(endog) > SCREENED_ROWS:
+        warn(f"The covariate {listed(names)} tells the outcome exactly. If it is the outcome, leave it out.")
+
+
+def _constraint_tables(
+    rows: Rows, exact: Any, caliper: Mapping[Hashable, float] | None
+) -> dict[str, pd.DataFrame]:
+    tables = {} if exact is None else {"exact": rows.table(exact, "exact")}
+    if PROPENSITY in (caliper or {}) and PROPENSITY in rows.source.column_names:
+        raise DataError(
+            f"caliper names {PROPENSITY!r}, which is both a column and the score that the design fits. "
+            "Rename the column, and name whichever you mean."
+        )
+    if names := [name for name in caliper or {} if name != PROPENSITY]:
+        tables["caliper"] = rows.source.columns(names, "caliper")[rows.kept]
+    return tables
+
+
+def _subset(tables: Mapping[str, pd.DataFrame], before: Rows, after: Rows) -> dict[str, pd.DataFrame]:
+    return {role: table[after.kept[before.kept]] for role, table in tables.items()}
+
+
+def _columns_where(
+    holds: Callable[[FloatArray, IntArray], BoolArray], covariates: Covariates, screened: IntArray
+) -> list[str]:
+    matrix = covariates.matrix
+    suspects = np.flatnonzero(holds(dense(take_rows(matrix, screened)), screened))[:SCREENED_ROWS]
+    if len(suspects):
+        suspects = suspects[holds(take_columns(matrix, suspects), np.arange(matrix.shape[0]))]
+    return [covariates.names[j] for j in suspects]

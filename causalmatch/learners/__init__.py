@@ -1,0 +1,1 @@
+"""Regressions of the outcome on the covariates."""

@@ -1,0 +1,317 @@
+"""Gaussian process regression in each arm: exact, or on landmarks (the Nyström method) for many rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import block_diag, cholesky, solve_triangular
+
+from causalmatch.contracts import Block, BoolArray, FloatArray, IntArray, OutcomeModel
+from causalmatch.data.blocks import dense, map_blocks, map_taken, sum_blocks, take_rows
+from causalmatch.learners.column_balance import balance_columns
+from causalmatch.learners.kernels import INTERCEPT_VARIANCE, Kernel, Points, invert, smooth_parts
+from causalmatch.learners.training import Training, group_means
+from causalmatch.parallel import thread_count
+
+# Blocks of kernel values are kept this many times smaller than usual, so that they stay in cache.
+NARROWING = 32
+
+
+WIDEST_LINEAR = 1000
+# With this many rows for each feature, leverages are too small to be worth a pass of their own.
+AMPLE_ROWS = 200
+
+
+class Process(ABC):
+    """A Gaussian process fitted in each arm. Its predictions are linear in that arm's outcomes.
+
+    Attributes
+    ----------
+    model : OutcomeModel
+    means : (n, 2) floats
+    residuals : (n,) floats
+        Each with its own row left out.
+    leverage : (n,) floats
+        The weight of each outcome in its own fitted value.
+    noise : (2,) floats
+        The variance of each arm's outcomes around the function.
+    """
+
+    model: OutcomeModel
+    means: FloatArray
+    residuals: FloatArray
+    leverage: FloatArray
+    noise: FloatArray
+
+    @abstractmethod
+    def balance(self, gaps: FloatArray, passes: int) -> tuple[FloatArray, FloatArray]:
+        """Weights `v`, shape (n,), with `Σ v f ≈ Σ gaps[:, arm] f` over each arm for every likely `f`.
+
+        One pass gives the weights that the fitted function implies. Each further pass does the same for the
+        imbalance that is left. The second result, of shape (2,), is the prior variance of the final miss.
+        """
+
+    @abstractmethod
+    def mean_leverages(self, arm: int, groups: IntArray) -> FloatArray:
+        """How much of a shift in a group's outcomes reaches its mean fitted value.
+
+        `groups` numbers the rows of `arm` from 0, with no number skipped.
+        """
+
+    def shared_error(self, training: Training, clusters: IntArray) -> FloatArray:
+        """The part of each prediction, shape (n, 2), that is its cluster's shared error, seen in other rows."""
+        shared_error = np.zeros((clusters.max() + 1, 2))
+        for arm, rows in enumerate(training.in_arm.T):
+            present, groups = np.unique(clusters[rows], return_inverse=True)
+            left_out = self.residuals[rows]
+            in_sample = group_means(left_out * (1 - self.leverage[rows]), groups)
+            shared = in_sample / (1 - self.mean_leverages(arm, groups)).clip(1e-12)[groups]
+            shared_error[present[groups], arm] = shared - group_means(left_out, groups)
+        return shared_error[clusters]
+
+
+@dataclass(frozen=True)
+class ExactModel:
+    """A weighted sum of kernels around the training rows. `dual` has shape (n, 2)."""
+
+    kernel: Kernel
+    centres: Points
+    dual: FloatArray
+
+    def predict(self, exog: Any) -> FloatArray:
+        """Return the expected outcomes of a block of rows, shape (rows, 2)."""
+        return np.vstack(list(map_blocks(self._predict, exog, width=NARROWING * len(self.dual))))
+
+    def _predict(self, block: Any) -> FloatArray:
+        return np.einsum(
+            "aij,ja->ia", self.kernel.covariances(self.kernel.points(block), self.centres), self.dual
+        )
+
+
+class ExactProcess(Process):
+    """Time grows with the cube of the rows, and memory with their square."""
+
+    def __init__(self, training: Training, kernel: Kernel) -> None:
+        n_rows = len(training.endog)
+        centres = kernel.points(take_rows(training.exog, slice(None)))
+        blocks = map_blocks(
+            lambda block: kernel.covariances(kernel.points(block), centres),
+            training.exog,
+            width=NARROWING * n_rows,
+            n_jobs=training.n_jobs,
+        )
+        self._prior, done = np.empty((2, n_rows, n_rows)), 0
+        for block in blocks:
+            self._prior[:, done : done + block.shape[1]] = block
+            done += block.shape[1]
+        self._arms = [np.flatnonzero(rows) for rows in training.in_arm.T]
+        self.noise, self._precisions = kernel.noise, []
+        dual = np.zeros((n_rows, 2))
+        self.residuals, self.leverage = np.empty(n_rows), np.empty(n_rows)
+        for arm, rows in enumerate(self._arms):
+            covariance = self._prior[arm][np.ix_(rows, rows)]
+            covariance.flat[:: len(rows) + 1] += kernel.noise[arm]
+            precision = invert(covariance)
+            dual[rows, arm] = precision @ training.endog[rows]
+            self.residuals[rows] = dual[rows, arm] / precision.diagonal()
+            self.leverage[rows] = 1 - kernel.noise[arm] * precision.diagonal()
+            self._precisions.append(precision)
+        self.model = ExactModel(kernel, centres, dual)
+        self.means = self._times_prior(dual)
+
+    def balance(self, gaps: FloatArray, passes: int) -> tuple[FloatArray, FloatArray]:
+        weights, imbalance = np.zeros_like(gaps), self._times_prior(gaps)
+        for arm, rows in enumerate(self._arms):
+            left = imbalance[rows, arm]
+            for _ in range(passes):
+                step = self._precisions[arm] @ left
+                weights[rows, arm] += step
+                left = self.noise[arm] * step
+        return weights.sum(axis=1), np.sum((gaps - weights) * self._times_prior(gaps - weights), axis=0)
+
+    def mean_leverages(self, arm: int, groups: IntArray) -> FloatArray:
+        members = sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
+        sums = (members * (members @ self._precisions[arm])).sum(axis=1)
+        return 1 - self.noise[arm] * sums / np.bincount(groups)
+
+    def _times_prior(self, columns: FloatArray) -> FloatArray:
+        return np.column_stack([prior @ column for prior, column in zip(self._prior, columns.T, strict=True)])
+
+
+@dataclass(frozen=True)
+class Basis:
+    """The features of each arm: exact ones, then kernels around `landmarks`."""
+
+    kernel: Kernel
+    landmarks: Points
+
+    @classmethod
+    def fit(cls, training: Training, kernel: Kernel) -> Self:
+        """Take fewer landmarks as rows grow, and more where they must stand in for the linear part."""
+        n_rows, n_columns = training.exog.shape
+        if n_columns > WIDEST_LINEAR:
+            count = np.clip(np.sqrt(6e10 / n_rows), 500, 2000)
+        else:
+            # Among many columns a few landmarks explain little, and the other parts take the time.
+            least = max(32, 160 - 2 * n_columns)
+            count = 0 if kernel.linear else np.clip(min(np.sqrt(6e9 / n_rows), 3e7 / n_rows), least, 600)
+        rows = training.subsample(int(count), training.distinct)
+        return cls(kernel, kernel.points(take_rows(training.exog, rows)))
+
+    def features(self, block: Block) -> tuple[FloatArray, FloatArray]:
+        """The exact features, shape (rows, e), and each arm's landmark features, shape (2, rows, m)."""
+        points = self.kernel.points(block)
+        return np.hstack(self._exact(points)), self._near(points)
+
+    def arm_features(self, block: Block, arm: int) -> FloatArray:
+        """Shape (rows, e + m)."""
+        points = self.kernel.points(block)
+        return np.hstack([*self._exact(points), self._near(points)[arm]])
+
+    def moments(self, block: Block, in_arm: BoolArray, endog: FloatArray) -> FloatArray:
+        """Each arm's `ΦᵀΦ`, with `yᵀΦ` as a last row."""
+        moments = []
+        for arm, rows in enumerate(map(np.flatnonzero, in_arm.T)):
+            features = self.arm_features(block[rows], arm)
+            moments.append(np.vstack([features.T @ features, endog[rows] @ features]))
+        return np.array(moments)
+
+    def totals(self, block: Block, weights: FloatArray) -> FloatArray:
+        """Each arm's features, summed with its column of `weights`: shape (2, e + m)."""
+        used = np.flatnonzero(weights.any(axis=1))
+        exact, near = self.features(block[used])
+        return np.hstack([weights[used].T @ exact, np.einsum("ia,aij->aj", weights[used], near)])
+
+    def prior_roots(self) -> list[FloatArray]:
+        """For each arm, a matrix `R` such that its coefficients have the prior covariance `R Rᵀ`."""
+        widths = [part.shape[1] for part in self._exact(self.landmarks)]
+        roots = []
+        for variances, gram in zip(self.kernel.variances.T, self._near(self.landmarks), strict=True):
+            exact = np.repeat(np.r_[INTERCEPT_VARIANCE, variances, 0][:4], widths)
+            factor = cholesky(gram + (1e-6 * gram.trace() + 1e-12) * np.eye(len(gram)))
+            roots.append(block_diag(np.diag(np.sqrt(exact)), solve_triangular(factor, np.eye(len(gram)))))
+        return roots
+
+    @property
+    def is_wide(self) -> bool:
+        """Do the landmarks stand in for the linear part too?"""
+        return self.landmarks.scaled.shape[1] > WIDEST_LINEAR
+
+    def _exact(self, points: Points) -> list[FloatArray]:
+        linear = dense(points.scaled[:, :0] if self.is_wide else points.scaled)
+        return [np.ones((len(linear), 1)), linear, points.suspects, points.curves]
+
+    def _near(self, points: Points) -> FloatArray:
+        inner = dense(points.scaled @ self.landmarks.scaled.T)
+        parts = [] if self.kernel.linear else smooth_parts(inner, points, self.landmarks)
+        variances = self.kernel.variances
+        return np.tensordot(np.vstack([variances[0] * self.is_wide, variances[3:]]).T, [inner, *parts], 1)
+
+
+@dataclass(frozen=True)
+class LandmarkModel:
+    """Coefficients of shape (e + m, 2) on a basis."""
+
+    basis: Basis
+    coefficients: FloatArray
+
+    def predict(self, exog: Any) -> FloatArray:
+        """Return the expected outcomes of a block of rows, shape (rows, 2)."""
+        return np.vstack(list(map_blocks(self._predict, exog, width=16 * len(self.coefficients))))
+
+    def _predict(self, block: Block) -> FloatArray:
+        exact, near = self.basis.features(block)
+        first, rest = np.split(self.coefficients, [exact.shape[1]])
+        return exact @ first + np.einsum("aij,ja->ia", near, rest)
+
+
+class LandmarkProcess(Process):
+    """Time and memory grow linearly with the rows."""
+
+    def __init__(self, training: Training, kernel: Kernel) -> None:
+        self._training, self._basis = training, Basis.fit(training, kernel)
+        self._roots = self._basis.prior_roots()
+        self._width = len(self._roots[0])
+        moments = self._sum(self._basis.moments, training.in_arm, training.endog)
+        self.noise, self._whiteners, coefficients = kernel.noise.copy(), [], []
+        for arm, root in enumerate(self._roots):
+            gram = root.T @ moments[arm, :-1] @ root
+            # Noiseless outcomes would leave the penalty below the rounding error of the sums.
+            self.noise[arm] = max(self.noise[arm], 1e-11 * gram.trace())
+            factor = cholesky(gram + self.noise[arm] * np.eye(len(gram)))
+            whitener = solve_triangular(factor, np.eye(len(gram)))
+            coefficients.append(root @ (whitener @ (moments[arm, -1] @ root @ whitener)))
+            self._whiteners.append(whitener)
+        self.model = LandmarkModel(self._basis, np.column_stack(coefficients))
+        self.means = self._stack(self.model.predict)
+        self.leverage = self._leverage()
+        self.residuals = (training.endog - self.means[training.in_arm]) / (1 - self.leverage)
+
+    def balance(self, gaps: FloatArray, passes: int) -> tuple[FloatArray, FloatArray]:
+        totals = self._sum(self._basis.totals, gaps)
+        coefficients, miss = np.zeros((self._width, 2)), np.empty(2)
+        for arm, (root, whitener) in enumerate(zip(self._roots, self._whiteners, strict=True)):
+            left = totals[arm] @ root
+            for _ in range(passes):
+                step = whitener @ (left @ whitener)
+                coefficients[:, arm] += root @ step
+                left = self.noise[arm] * step
+            miss[arm] = left @ left
+        weights = self._stack(LandmarkModel(self._basis, coefficients).predict)
+        training, kernel = self._training, self._basis.kernel
+        implied = weights[training.in_arm]
+        if self._basis.is_wide:
+            # Landmarks span few of the columns' directions. One light penalty stands in for all the passes.
+            penalties = training.scaler.row_norm**2 * self.noise / kernel.variances[0] / passes**2 + 1e-6
+            implied += balance_columns(training, gaps - implied[:, None] * training.in_arm, penalties)
+        return implied, miss
+
+    def mean_leverages(self, arm: int, groups: IntArray) -> FloatArray:
+        order = np.argsort(groups, kind="stable")
+        rows, groups = np.flatnonzero(self._training.in_arm[:, arm])[order], groups[order]
+        basis, whitener = self._basis, self._roots[arm] @ self._whiteners[arm]
+
+        def group_sums(block: Block, members: IntArray) -> tuple[IntArray, FloatArray, FloatArray]:
+            present, starts = np.unique(members, return_index=True)
+            sums = np.add.reduceat(basis.arm_features(block, arm), starts) @ whitener
+            return present, np.square(sums).sum(axis=1), sums[[0, -1]]
+
+        squares, last, carried = np.zeros(groups[-1] + 1), -1, np.zeros(self._width)
+        blocks = map_taken(group_sums, self._training.exog, rows, groups, width=4 * self._width)
+        for present, squared, (head, tail) in blocks:
+            squares[present] = squared
+            # A group may have begun in an earlier block.
+            if present[0] == last:
+                head = head + carried
+                squares[last] = head @ head
+            last, carried = present[-1], head if len(present) == 1 else tail
+        return squares / np.bincount(groups)
+
+    def _sum(self, function: Callable[..., FloatArray], *aligned: Any) -> FloatArray:
+        return sum_blocks(function, self._training.exog, *aligned, **self._options)
+
+    def _stack(self, function: Callable[..., FloatArray], *aligned: Any) -> FloatArray:
+        return np.concatenate(list(map_blocks(function, self._training.exog, *aligned, **self._options)))
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        """Blocks have enough rows to be worth a Gram matrix each, so threads are few to bound the memory."""
+        threads = min(thread_count(self._training.n_jobs), 8)
+        return {"width": 3000, "n_jobs": threads, "label": "Outcome model"}
+
+    def _leverage(self) -> FloatArray:
+        basis, in_arm = self._basis, self._training.in_arm
+        arms = np.flatnonzero(in_arm.sum(axis=0) < AMPLE_ROWS * self._width).tolist()
+        whiteners = {arm: self._roots[arm] @ self._whiteners[arm] for arm in arms}
+
+        def leverage(block: Block, in_arm: BoolArray) -> FloatArray:
+            values = np.zeros(len(in_arm))
+            for arm, whitener in whiteners.items():
+                rows = np.flatnonzero(in_arm[:, arm])
+                values[rows] = np.square(basis.arm_features(block[rows], arm) @ whitener).sum(axis=1)
+            return values
+
+        return self._stack(leverage, in_arm).clip(max=1 - 1e-12)

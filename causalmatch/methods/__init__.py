@@ -1,0 +1,1 @@
+"""From covariates and a treatment to weights."""

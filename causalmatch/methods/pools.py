@@ -1,0 +1,316 @@
+"""Each arm's rows in groups that no search can tell apart, and the search between them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numba import njit
+from scipy import sparse
+
+from causalmatch.contracts import BoolArray, FloatArray, IntArray
+from causalmatch.search.euclidean import euclidean_distances, euclidean_nearest
+from causalmatch.search.euclidean_ties import ROUNDING
+from causalmatch.search.hamming import hamming_distances, hamming_nearest
+from causalmatch.search.neighbors import Neighbors, Window
+
+Codes: TypeAlias = Any
+"""Packed bits for the Hamming metric. A float64 array or a CSR array for the Euclidean one."""
+
+
+# Strata with fewer groups than this are searched together, which saves a call for each.
+BATCH_GROUPS = 512
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rules:
+    """The settings of a search. Exact strata always hold.
+
+    Attributes
+    ----------
+    metric : "hamming" or "euclidean"
+    tolerance : float
+        Squared Euclidean distances that differ by no more are tied.
+    n_neighbors : int
+    widths : (calipers,) floats
+        The largest gap allowed in each column of `Shard.caliper_values`. Empty for a search without calipers.
+    max_distance : float
+    """
+
+    metric: str
+    tolerance: float = 0.0
+    n_neighbors: int = 1
+    widths: FloatArray = field(default_factory=lambda: np.empty(0))
+    max_distance: float = np.inf
+    n_jobs: int | None = None
+
+    @property
+    def reach(self) -> float:
+        """The greatest distance that is `within` `max_distance`."""
+        return float(np.hypot(self.max_distance * np.sqrt(ROUNDING), np.sqrt(self.tolerance)))
+
+    @property
+    def slack(self) -> float:
+        """The gap within which greedy matching calls two distances tied: 1e-10 in standardised units.
+
+        Its ties pass over a donor instead of sharing the weight, so they are kept to the size of rounding.
+        """
+        return 1e-5 * float(np.sqrt(self.tolerance))
+
+    def nearest(self, queries: Codes, references: Codes, window: Window | None = None) -> Neighbors:
+        """The `n_neighbors` nearest references of each query inside `window`, with ties, at any distance."""
+        if self.metric == "hamming":
+            return hamming_nearest(queries, references, self.n_neighbors, window=window, n_jobs=self.n_jobs)
+        return euclidean_nearest(
+            queries, references, self.n_neighbors, window=window, tolerance=self.tolerance, n_jobs=self.n_jobs
+        )
+
+    def distances(self, queries: Codes, references: Codes) -> np.ndarray:
+        """The whole matrix of distances."""
+        measure = hamming_distances if self.metric == "hamming" else euclidean_distances
+        return measure(queries, references)
+
+    def within(self, distances: np.ndarray, limit: np.ndarray | float) -> BoolArray:
+        """Whether each distance is below `limit` or tied with it."""
+        squared, bound = np.square(distances, dtype=np.float64), np.square(limit, dtype=np.float64)
+        return squared <= bound * ROUNDING + self.tolerance
+
+
+@dataclass(frozen=True)
+class Shard:
+    """All that a search reads about some rows or groups.
+
+    Attributes
+    ----------
+    codes : (m, width)
+    strata : (m,) ints
+    caliper_values : (m, calipers) floats
+        The values that calipers limit.
+    """
+
+    codes: Codes
+    strata: IntArray
+    caliper_values: FloatArray
+
+    def __len__(self) -> int:
+        return len(self.strata)
+
+    def take(self, items: IntArray) -> Self:
+        """A copy that holds only `items`."""
+        return type(self)(self.codes[items], self.strata[items], self.caliper_values[items])
+
+    def unstratified(self) -> Self:
+        """The same codes, all in one stratum."""
+        return type(self)(self.codes, np.zeros_like(self.strata), self.caliper_values)
+
+    def nearest_to(self, queries: "Shard", rules: Rules) -> Neighbors:
+        """The `rules.n_neighbors` nearest allowed items for each query, with ties, at any distance."""
+        if len(queries) and len(self) and not (queries.strata.any() or self.strata.any()):
+            return self._search_batch(queries, rules)
+        none = np.empty(0, np.int64)
+        pairs: list[tuple[IntArray, IntArray, np.ndarray]] = [(none, none, none)]
+        for asking, offered in stratum_batches(queries.strata, self.strata):
+            found = self.take(offered)._search_batch(queries.take(asking), rules)
+            pairs.append((asking[found.queries], offered[found.indices], found.distances))
+        return Neighbors.from_pairs(len(queries), *map(np.concatenate, zip(*pairs, strict=True)))
+
+    def _search_batch(self, queries: "Shard", rules: Rules) -> Neighbors:
+        return rules.nearest(queries.codes, self.codes, window_between(queries, self, rules))
+
+
+@dataclass(frozen=True)
+class Pool:
+    """One arm's rows in groups with equal code, stratum and caliper values.
+
+    Groups are numbered through the shards in turn. Rows that come later, or live on another machine, make
+    a shard of their own. A group that recurs there is simply tied with its twin.
+
+    Attributes
+    ----------
+    rows : (n_arm,) ints
+        Positions in the sample, ascending.
+    group : (n_arm,) ints
+    shards : tuple of Shard
+    """
+
+    rows: IntArray
+    group: IntArray
+    shards: tuple[Shard, ...]
+
+    @cached_property
+    def sizes(self) -> IntArray:
+        """The number of rows in each group."""
+        return np.bincount(self.group)
+
+    @property
+    def starts(self) -> list[int]:
+        """The number of the first group of each shard."""
+        return np.cumsum([0, *map(len, self.shards)])[:-1].tolist()
+
+    def take(self, groups: IntArray) -> tuple[Shard, ...]:
+        """Shards that hold only `groups`, which must ascend."""
+        if len(groups) == len(self.sizes):
+            return self.shards
+        parts = np.split(groups, np.searchsorted(groups, self.starts[1:]))
+        return tuple(
+            shard.take(part - start)
+            for shard, part, start in zip(self.shards, parts, self.starts, strict=True)
+        )
+
+    def joined(self, later: Self, first_row: int) -> Self:
+        """This pool followed by another, whose rows start at `first_row`. No code is copied."""
+        return type(self)(
+            np.concatenate([self.rows, later.rows + first_row]),
+            np.concatenate([self.group, later.group + len(self.sizes)]),
+            self.shards + later.shards,
+        )
+
+
+class _Gatherer:
+    def __init__(self) -> None:
+        self.numbers: dict[bytes, int] = {}
+        self.groups: list[IntArray] = []
+        self.pieces: list[Shard] = []
+        # Dense codes grow in place: joining pieces at the end would hold them all twice.
+        self.dense_codes = bytearray()
+
+    def add(self, block: Shard, keys: list[bytes], rows: IntArray) -> None:
+        numbers, known = self.numbers, len(self.numbers)
+        group = np.array([numbers.setdefault(keys[row], len(numbers)) for row in rows.tolist()], np.int64)
+        self.groups.append(group)
+        seen, first = np.unique(group, return_index=True)
+        new = block.take(rows[first[seen >= known]])
+        if isinstance(new.codes, np.ndarray):
+            self.dense_codes += new.codes.tobytes()
+            new = Shard(new.codes[:0].copy(), new.strata, new.caliper_values)
+        self.pieces.append(new)
+
+    def pool(self, rows: IntArray) -> Pool:
+        empty = self.pieces[0].codes
+        if isinstance(empty, np.ndarray):
+            codes = np.frombuffer(self.dense_codes, empty.dtype).reshape(len(self.numbers), empty.shape[1])
+        else:
+            codes = sparse.vstack([piece.codes for piece in self.pieces], format="csr")
+        strata = np.concatenate([piece.strata for piece in self.pieces])
+        positions = np.concatenate([piece.caliper_values for piece in self.pieces])
+        return Pool(rows, np.concatenate(self.groups), (Shard(codes, strata, positions),))
+
+
+def stratum_batches(queries: IntArray, references: IntArray) -> Iterator[tuple[IntArray, IntArray]]:
+    """Yield the positions of the queries and references of one large stratum, or of several small ones."""
+    shared = np.intersect1d(queries, references)
+    if len(shared) == 0:
+        return
+    sides = []
+    for strata in (queries, references):
+        items = np.flatnonzero(np.isin(strata, shared))
+        items = items[np.argsort(strata[items], kind="stable")]
+        sides.append((items, np.searchsorted(strata[items], shared, side="right")))
+    ends = sides[0][1] + sides[1][1]
+    large = np.diff(ends, prepend=0) >= BATCH_GROUPS
+    cuts = np.flatnonzero((np.diff(ends // BATCH_GROUPS) > 0) | large[:-1])
+    yield from zip(*(np.split(items, side_ends[cuts]) for items, side_ends in sides), strict=True)
+
+
+def window_between(queries: Shard, references: Shard, rules: Rules) -> Window | None:
+    """The calipers and strata of a batch, in which every query's stratum has references."""
+    widths = rules.widths
+    left, right = queries.caliper_values[:, : len(widths)], references.caliper_values[:, : len(widths)]
+    if np.ptp(references.strata) > 0:
+        # A stratum is a caliper of width zero.
+        left, right = np.column_stack([queries.strata, left]), np.column_stack([references.strata, right])
+        widths = np.append(0.0, widths)
+    return Window(np.ascontiguousarray(left), np.ascontiguousarray(right), widths) if len(widths) else None
+
+
+def gather_pools(blocks: Iterable[Shard], treatment: BoolArray) -> tuple[Pool, Pool]:
+    """Group the rows of consecutive encoded blocks, as they arrive. Returns the controls, then the treated."""
+    gatherers, start = (_Gatherer(), _Gatherer()), 0
+    for block in blocks:
+        keys = fingerprints(block.codes, np.column_stack([block.strata, block.caliper_values]))
+        for arm, gatherer in enumerate(gatherers):
+            gatherer.add(block, keys, np.flatnonzero(treatment[start : start + len(block)] == arm))
+        start += len(block)
+    return gatherers[0].pool(np.flatnonzero(~treatment)), gatherers[1].pool(np.flatnonzero(treatment))
+
+
+def fingerprints(codes: Codes, labels: FloatArray) -> list[bytes]:
+    """A fingerprint of each row of `codes` with the same row of `labels`."""
+    n_rows = codes.shape[0]
+    if isinstance(codes, np.ndarray):
+        words = _words(codes)
+        indptr, columns = np.arange(n_rows + 1) * words.shape[1], np.empty(0, np.int64)
+    else:
+        words = _words(codes.data[:, None])
+        indptr, columns = codes.indptr.astype(np.int64), codes.indices.astype(np.int64)
+    return _hash_rows(words.ravel(), indptr, columns, _words(labels)).view("V16").ravel().tolist()
+
+
+def merge_answers(answers: Sequence[Neighbors], starts: Sequence[int]) -> Neighbors:
+    """All that was found for the same queries, in parts whose first references have the numbers `starts`."""
+    if len(answers) == 1:
+        return answers[0]
+    return Neighbors.from_pairs(
+        len(answers[0].counts),
+        np.concatenate([answer.queries for answer in answers]),
+        np.concatenate([answer.indices + start for answer, start in zip(answers, starts, strict=True)]),
+        np.concatenate([answer.distances for answer in answers]),
+    )
+
+
+def keep_nearest(found: Neighbors, sizes: IntArray, rules: Rules) -> Neighbors:
+    """Cut each list at the distance where it reaches `n_neighbors` rows, rather than groups."""
+    rows_before = np.concatenate([[0], np.cumsum(sizes[found.indices])])
+    reached = np.searchsorted(rows_before, rows_before[found.indptr[:-1]] + rules.n_neighbors)
+    last = np.minimum(reached, found.indptr[1:]) - 1
+    return found.where(rules.within(found.distances, found.distances[last[found.queries]]))
+
+
+def nearest_groups(
+    queries: Sequence[Shard], donors: Pool, rules: Rules, known: Neighbors | None = None
+) -> Neighbors:
+    """For each query, the nearest allowed groups that hold `rules.n_neighbors` rows, and all that tie.
+
+    `max_distance` is left to the caller. `known` is an earlier answer for the leading shards of both sides,
+    so that only pairs with the last shard of either are searched.
+    """
+    if known is None:
+        return Neighbors.stack([_scan(shard, donors, rules) for shard in queries])
+    newcomers = Neighbors.stack([donors.shards[-1].nearest_to(shard, rules) for shard in queries[:-1]])
+    updated = keep_nearest(merge_answers([known, newcomers], [0, donors.starts[-1]]), donors.sizes, rules)
+    return Neighbors.stack([updated, _scan(queries[-1], donors, rules)])
+
+
+def _words(rows: np.ndarray) -> np.ndarray:
+    # Adding zero turns -0.0 into 0.0.
+    rows = np.pad(rows, [(0, 0), (0, -rows.shape[1] % 8)]) if rows.dtype == np.uint8 else rows + 0.0
+    return np.ascontiguousarray(rows).view(np.uint64)
+
+
+@njit(cache=True, nogil=True)
+def _hash_rows(words: np.ndarray, indptr: IntArray, columns: IntArray, labels: np.ndarray) -> np.ndarray:
+    hashes = np.empty((len(labels), 2), np.uint64)
+    for row in range(len(labels)):
+        state = np.uint64(1), np.uint64(2)
+        for label in labels[row]:
+            state = _absorb(state, label)
+        for at in range(indptr[row], indptr[row + 1]):
+            state = _absorb(state, words[at])
+            if len(columns):
+                state = _absorb(state, np.uint64(columns[at]))
+        hashes[row, 0], hashes[row, 1] = state
+    return hashes
+
+
+@njit(inline="always")
+def _absorb(state: tuple[np.uint64, np.uint64], word: np.uint64) -> tuple[np.uint64, np.uint64]:
+    low = (state[0] ^ word) * np.uint64(0xBF58476D1CE4E5B9)
+    low = (low ^ (low >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+    high = (state[1] + low) * np.uint64(0x94D049BB133111EB)
+    return low ^ (low >> np.uint64(29)), high ^ (high >> np.uint64(31))
+
+
+def _scan(queries: Shard, donors: Pool, rules: Rules) -> Neighbors:
+    found = [references.nearest_to(queries, rules) for references in donors.shards]
+    return keep_nearest(merge_answers(found, donors.starts), donors.sizes, rules)

@@ -1,0 +1,354 @@
+"""The space in which matches are sought: a fitted representation, and the codes and constraints of all rows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse, special
+
+from causalmatch.contracts import (
+    Block,
+    BoolArray,
+    FloatArray,
+    IntArray,
+    Matrix,
+    PackedRepresentation,
+    Traits,
+    takes_names,
+)
+from causalmatch.data.blocks import as_accepted, dense, is_sparse, map_blocks, read_only, take_rows
+from causalmatch.data.cohort import Constraints
+from causalmatch.data.randomness import stream
+from causalmatch.exceptions import DataError, PluginError, require_memory
+from causalmatch.methods.pools import Codes, Pool, Rules, Shard, gather_pools, nearest_groups
+from causalmatch.options import PROPENSITY, Backend, DesignOptions
+from causalmatch.representations.euclidean import Euclidean
+from causalmatch.representations.propensity import Propensity
+from causalmatch.search.euclidean_ties import TOLERANCE
+from causalmatch.search.neighbors import Neighbors
+
+# A gap of exactly one caliper is allowed, though decimals may round it a little wider.
+CALIPER_SLACK = 1 + 1e-9
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Calls a fitted representation on blocks of rows, checks its codes, and packs bits.
+
+    Attributes
+    ----------
+    representation : fitted
+    sparse_input : bool
+        Whether it was fitted on a sparse matrix. New rows are handed over in the same storage.
+    """
+
+    representation: Any
+    sparse_input: bool
+
+    def __call__(self, block: Block) -> Codes:
+        if isinstance(self.representation, PackedRepresentation):
+            return self.representation.transform_packed(self._as_fitted(block))
+        codes = self.codes(block)
+        return np.packbits(codes, axis=1) if self.representation.metric == "hamming" else codes
+
+    def codes(self, block: Block) -> Any:
+        """The codes of a block, as booleans or in float64."""
+        codes = self.representation.transform(self._as_fitted(block))
+        name, hamming = type(self.representation).__name__, self.representation.metric == "hamming"
+        if sparse.issparse(codes) and not hamming:
+            codes = sparse.csr_array(codes, dtype=np.float64, copy=True)
+            codes.sum_duplicates()
+            values = codes.data
+        else:
+            values = np.asarray(codes.toarray() if sparse.issparse(codes) else codes)
+            codes = values = values[:, None] if values.ndim == 1 else values
+        if codes.ndim != 2 or codes.shape[0] != block.shape[0] or codes.shape[1] == 0:
+            raise PluginError(
+                f"{name}.transform must return a row of code for each of {block.shape[0]} rows; "
+                f"got shape {codes.shape}."
+            )
+        if hamming:
+            if values.dtype != bool and not np.isin(values, (0, 1)).all():
+                raise PluginError(f'{name} has metric="hamming", so its transform must return booleans.')
+            return values.astype(bool, copy=False)
+        if values.dtype.kind not in "biuf" or not np.isfinite(values).all():
+            raise PluginError(f"{name}.transform returned codes that aren't all finite numbers.")
+        return codes.astype(np.float64, copy=False)
+
+    def _as_fitted(self, block: Block) -> Block:
+        return sparse.csr_array(block) if self.sparse_input else read_only(dense(block))
+
+
+@dataclass(frozen=True)
+class Space:
+    """All that a search needs, for the fitted rows and for new ones.
+
+    Attributes
+    ----------
+    encoder : runs the fitted representation
+    scorer : gives the propensity logit, if a caliper limits that
+    client : where rows are encoded and their codes kept, if not here
+    constraints : of the fitted rows, with the propensity logit as the last caliper value
+    pools : the controls and the treated
+    rules : what every search obeys
+    searches : what has been found, by arm and number of neighbours. `extended` brings it up to date.
+    """
+
+    encoder: Encoder
+    scorer: Propensity | None
+    client: Backend | None
+    constraints: Constraints
+    pools: tuple[Pool, Pool]
+    rules: Rules
+    searches: dict[tuple[int, int], Neighbors] = field(default_factory=dict)
+
+    @classmethod
+    def fit(
+        cls,
+        representation: Any,
+        matrix: Matrix,
+        names: Sequence[str],
+        treatment: BoolArray,
+        constraints: Constraints,
+        scores: FloatArray | None,
+        options: DesignOptions,
+    ) -> Self:
+        """Fit the representation in place and encode the rows, unless the user gave their codes as `scores`."""
+        encoder = _fitted(representation, matrix, names, treatment, stream(options.rng, "representation"))
+        scorer = None
+        if PROPENSITY in (options.caliper or {}):
+            if scores is not None:
+                constraints = _with_caliper_values(constraints, _as_logit(scores))
+            elif isinstance(representation, Propensity):
+                scorer = representation
+            else:
+                scorer = _fitted(
+                    Propensity(), matrix, names, treatment, stream(options.rng, "caliper")
+                ).representation
+        constraints = _with_propensity(constraints, scorer, matrix)
+        if scores is None:
+            pools = _pools(options.client, encoder, matrix, treatment, constraints, options.n_jobs)
+        else:
+            unchanged = Encoder(
+                Euclidean(scale=None).fit(scores, treatment, rng=np.random.default_rng()), False
+            )
+            pools = _pools(options.client, unchanged, scores, treatment, constraints, options.n_jobs)
+        rules = Rules(
+            metric=representation.metric,
+            tolerance=_tie_tolerance(pools) if representation.metric == "euclidean" else 0.0,
+            n_neighbors=int(options.n_neighbors),
+            widths=_caliper_widths(constraints, options),
+            max_distance=np.inf if options.max_distance is None else float(options.max_distance),
+            n_jobs=options.n_jobs,
+        )
+        return cls(encoder, scorer, options.client, constraints, pools, rules)
+
+    def extended(self, matrix: Matrix, treatment: BoolArray, constraints: Constraints) -> Self:
+        """Add rows, under the fitted representation and calipers. Only pairs with a new row are searched."""
+        added, later = self._place(matrix, treatment, constraints)
+        first_row = len(self.constraints.strata)
+        pools = self.pools[0].joined(later[0], first_row), self.pools[1].joined(later[1], first_row)
+        searches = {
+            (arm, count): nearest_groups(
+                pools[arm].shards, pools[1 - arm], replace(self.rules, n_neighbors=count), known
+            )
+            for (arm, count), known in self.searches.items()
+        }
+        constraints = Constraints(
+            np.concatenate([self.constraints.strata, added.strata]),
+            np.concatenate([self.constraints.caliper_values, added.caliper_values]),
+        )
+        return replace(self, constraints=constraints, pools=pools, searches=searches)
+
+    @cached_property
+    def group(self) -> IntArray:
+        """Each row's group, with those of the treated numbered on from those of the controls."""
+        group = np.empty(len(self.constraints.strata), np.int64)
+        for pool, start in zip(self.pools, self.first_groups, strict=True):
+            group[pool.rows] = pool.group + start
+        return group
+
+    @property
+    def first_groups(self) -> tuple[int, int]:
+        """The number, in `group`, of each arm's first group."""
+        return 0, len(self.pools[0].sizes)
+
+    def nearest(self, arm: int, count: int) -> Neighbors:
+        """For each group of an arm, the nearest allowed groups of the other that hold `count` rows, with ties."""
+        if (arm, count) not in self.searches:
+            rules = replace(self.rules, n_neighbors=count)
+            self.searches[arm, count] = nearest_groups(self.pools[arm].shards, self.pools[1 - arm], rules)
+        return self._within_reach(self.searches[arm, count])
+
+    def least_distances(self, arm: int, groups: IntArray) -> FloatArray:
+        """From some groups of an arm to their nearest row within the strata and calipers, or NaN if there is none."""
+        asked, which = np.arange(len(self.pools[arm].sizes)), groups
+        found = next((found for (searched, _), found in self.searches.items() if searched == arm), None)
+        if found is None:
+            asked, which = np.unique(groups, return_inverse=True)
+            rules = replace(self.rules, n_neighbors=1)
+            found = nearest_groups(self.pools[arm].take(asked), self.pools[1 - arm], rules)
+        distances = np.full(len(asked), np.nan)
+        distances[found.counts > 0] = found.distances[found.indptr[:-1][found.counts > 0]]
+        return distances[which]
+
+    def matched_means(
+        self, matrix: Matrix, constraints: Constraints, values: FloatArray, sample_weight: FloatArray
+    ) -> FloatArray:
+        """For new rows, the mean of `values` over their nearest rows of each arm: shape (rows, 2), NaN if none."""
+        _, (queries, _) = self._place(matrix, np.zeros(matrix.shape[0], bool), constraints)
+        means = np.full((len(queries.sizes), 2), np.nan)
+        for arm, donors in enumerate(self.pools):
+            found = self._within_reach(nearest_groups(queries.shards, donors, self.rules))
+            total, mass = (
+                np.bincount(
+                    found.queries, np.bincount(donors.group, each[donors.rows])[found.indices], len(means)
+                )
+                for each in (sample_weight * values, sample_weight)
+            )
+            np.divide(total, mass, out=means[:, arm], where=mass > 0)
+        return means[queries.group]
+
+    def neighborhoods(self, arm: int, rows: IntArray, size: int) -> tuple[IntArray, sparse.csr_array]:
+        """The group of each row of an arm and, for some `rows` of it, which groups hold the `size` nearest.
+
+        A row counts as its own nearest. The matrix has a row for each group, empty unless asked for.
+        Neighbours come from the same stratum, unless the row is alone there.
+        """
+        pool = self.pools[arm]
+        rules = replace(self.rules, n_neighbors=size, widths=np.empty(0))
+        asked = np.unique(pool.group[rows])
+        found = nearest_groups(pool.take(asked), pool, rules)
+        alone = np.bincount(found.queries, pool.sizes[found.indices], minlength=len(asked)) < 2
+        queries, indices = asked[found.queries], found.indices
+        if alone.any():
+            merged = replace(pool, shards=tuple(map(Shard.unstratified, pool.shards)))
+            wider = nearest_groups(merged.take(asked[alone]), merged, rules)
+            queries = np.append(queries, asked[alone][wider.queries])
+            indices = np.append(indices, wider.indices)
+        shape = (len(pool.sizes),) * 2
+        return pool.group, sparse.csr_array((np.ones(len(queries), bool), (queries, indices)), shape=shape)
+
+    def _within_reach(self, found: Neighbors) -> Neighbors:
+        return found.where(self.rules.within(found.distances, self.rules.max_distance))
+
+    def _place(
+        self, matrix: Matrix, treatment: BoolArray, constraints: Constraints
+    ) -> tuple[Constraints, tuple[Pool, Pool]]:
+        constraints = _with_propensity(constraints, self.scorer, matrix)
+        return constraints, _pools(
+            self.client, self.encoder, matrix, treatment, constraints, self.rules.n_jobs
+        )
+
+
+def encode_pools(
+    encoder: Encoder,
+    matrix: Matrix,
+    treatment: BoolArray,
+    constraints: Constraints,
+    n_jobs: int | None,
+) -> tuple[Pool, Pool]:
+    """Encode every row, and group the controls and the treated."""
+    probe = encoder(take_rows(matrix, slice(0, 2)))
+    width = 0 if sparse.issparse(probe) else probe.shape[1]
+    if width:
+        require_memory(
+            matrix.shape[0] * width * probe.itemsize,
+            f"The codes of {matrix.shape[0]:,} rows",
+            "Lower n_bits." if probe.dtype == np.uint8 else "Choose a representation with fewer components.",
+        )
+    floats = max(
+        width * (8 if probe.dtype == np.uint8 else 1), 0 if encoder.sparse_input else matrix.shape[1]
+    )
+    # A plugin may call into R or hold state, so it stays on the caller's thread unless it says otherwise.
+    threads = n_jobs if Traits.of(encoder.representation).thread_safe else 1
+    blocks: Iterator[Shard] = map_blocks(
+        partial(_encode_block, encoder),
+        matrix,
+        constraints.strata,
+        constraints.caliper_values,
+        width=floats,
+        n_jobs=threads,
+        label="Encoding",
+    )
+    return gather_pools(blocks, treatment)
+
+
+def _pools(
+    client: Backend | None,
+    encoder: Encoder,
+    matrix: Matrix,
+    treatment: BoolArray,
+    constraints: Constraints,
+    n_jobs: int | None,
+) -> tuple[Pool, Pool]:
+    if client is None:
+        return encode_pools(encoder, matrix, treatment, constraints, n_jobs)
+    return client.encode_pools(encoder, matrix, treatment, constraints)
+
+
+def _fitted(
+    representation: Any, matrix: Matrix, names: Sequence[str], treatment: BoolArray, rng: np.random.Generator
+) -> Encoder:
+    matrix = as_accepted(matrix, representation)
+    if takes_names(representation):
+        representation.fit(matrix, treatment, rng=rng, names=names)
+    else:
+        representation.fit(matrix, treatment, rng=rng)
+    return Encoder(representation, is_sparse(matrix))
+
+
+def _with_propensity(constraints: Constraints, scorer: Propensity | None, matrix: Matrix) -> Constraints:
+    if scorer is None:
+        return constraints
+    return _with_caliper_values(constraints, np.concatenate(list(map_blocks(scorer.logit, matrix))))
+
+
+def _with_caliper_values(constraints: Constraints, values: FloatArray) -> Constraints:
+    return replace(constraints, caliper_values=np.column_stack([constraints.caliper_values, values]))
+
+
+def _as_logit(scores: FloatArray) -> FloatArray:
+    if scores.shape[1] != 1 or not ((scores > 0) & (scores < 1)).all():
+        raise DataError(
+            f"With your own scores, a {PROPENSITY!r} caliper needs them to be probabilities between 0 and 1. "
+            "For other scores, name their column in caliper=, or use max_distance=."
+        )
+    return special.logit(scores)
+
+
+def _caliper_widths(constraints: Constraints, options: DesignOptions) -> FloatArray:
+    """The calipers in the units of their values. An SD is that of all rows, as in MatchIt."""
+    caliper = options.caliper or {}
+    widths = np.array([caliper[name] for name in sorted(caliper, key=lambda name: name == PROPENSITY)], float)
+    if options.caliper_units == "sd":
+        sd = constraints.caliper_values.std(axis=0, ddof=1)
+        widths = widths * np.where(sd > 0, sd, 1)
+    return widths * CALIPER_SLACK
+
+
+def _encode_block(encoder: Encoder, block: Block, strata: IntArray, caliper_values: FloatArray) -> Shard:
+    return Shard(encoder(block), strata, caliper_values)
+
+
+def _tie_tolerance(pools: tuple[Pool, Pool]) -> float:
+    """`TOLERANCE` in the units of Euclidean codes, whose scale is that of their least variable column."""
+    first = dense(take_rows(pools[0].shards[0].codes, slice(0, 1)))[0]
+    sums = sum(
+        moments
+        for pool in pools
+        for shard, start in zip(pool.shards, pool.starts, strict=True)
+        for moments in map_blocks(partial(_moments, first), shard.codes, pool.sizes[start:])
+    )
+    mean, square = np.divide(sums, sum(len(pool.rows) for pool in pools))
+    variances = square - mean**2
+    varying = variances[variances > np.maximum(1e-12 * square, 1e-24 * variances.max())]
+    return TOLERANCE * float(varying.min()) if len(varying) else 0.0
+
+
+def _moments(origin: FloatArray, codes: Block, sizes: IntArray) -> FloatArray:
+    if isinstance(codes, np.ndarray):
+        codes = codes - origin
+    return np.array([sizes @ codes, sizes @ codes**2])

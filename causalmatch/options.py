@@ -1,0 +1,119 @@
+"""The options of a design, checked before any data are read."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, fields
+from difflib import get_close_matches
+from numbers import Integral, Real
+from typing import Any, Protocol, Self, cast
+
+import numpy as np
+
+from causalmatch.contracts import Estimand
+from causalmatch.exceptions import check_choice, check_count, entry, flag, spelled
+
+FIT_OPTIONS = ("estimator", "cov_type", "cov_kwds")
+PROPENSITY = "propensity"
+
+
+class Backend(Protocol):
+    """Other machines that hold rows and codes. Each method stands in for the local function that it names."""
+
+    def source(self, exog: Any) -> Any:
+        """`as_source`."""
+
+    def formula_source(self, formula: str, data: Any, namespace: Mapping[str, Any], **roles: Any) -> Any:
+        """`FormulaSource`."""
+
+    def encode_rows(self, fitted: Any, exog: Any) -> Any:
+        """`fitted.encode`, of `Covariates`."""
+
+    def encode_pools(self, encoder: Any, matrix: Any, treatment: Any, constraints: Any) -> Any:
+        """`encode_pools`."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class DesignOptions:
+    """What `Design` documents, with `estimand` in lower case and `rng` as a seed."""
+
+    representation: Any = "rhpt"
+    estimand: Estimand = "ate"
+    n_neighbors: int = 1
+    replace: bool = True
+    method: Any = "nearest"
+    exact: Any = None
+    caliper: Mapping[Hashable, float] | None = None
+    caliper_units: str = "sd"
+    max_distance: float | None = None
+    sample_weight: Any = None
+    treated: Any = None
+    missing: str = "raise"
+    rng: int = 0
+    n_jobs: int | None = None
+    client: Backend | None = None
+
+    @classmethod
+    def read(cls, given: Mapping[str, Any]) -> Self:
+        """Check the options that a user gave."""
+        known = [field.name for field in fields(cls)]
+        for name in given:
+            if name in FIT_OPTIONS:
+                fitting = spelled("fit() and estimate()", r="estimate_effect()")
+                raise TypeError(f"{name} is an option of {fitting}, not of the design.")
+            if name not in known:
+                close = get_close_matches(name, known, n=1)
+                hint = f"Did you mean {close[0]!r}?" if close else f"The options are {', '.join(known)}."
+                raise TypeError(f"Unknown option {name!r}. {hint}")
+        estimand = given.get("estimand", cls.estimand)
+        estimand = cast(Estimand, estimand.lower() if isinstance(estimand, str) else estimand)
+        return cls(**{**given, "estimand": estimand, "rng": as_seed(given.get("rng", cls.rng))})
+
+    @property
+    def weight_columns(self) -> list[str]:
+        """The column of survey weights, if one is named. The `.` of a formula leaves it out."""
+        return [self.sample_weight] if isinstance(self.sample_weight, str) else []
+
+    def __post_init__(self) -> None:
+        check_choice("estimand", self.estimand, ("ate", "att", "atc"))
+        check_choice("caliper_units", self.caliper_units, ("sd", "raw"))
+        check_choice("missing", self.missing, ("raise", "drop"))
+        check_count("n_neighbors", self.n_neighbors)
+        if self.n_jobs not in (None, -1):
+            check_count("n_jobs", self.n_jobs)
+        if not isinstance(self.replace, bool | np.bool_):
+            raise ValueError(
+                f"replace must be {spelled('True or False', r='TRUE or FALSE')}; got {self.replace!r}."
+            )
+        if not self.replace and self.estimand == "ate":
+            raise ValueError(
+                f'{flag("replace", False)} needs estimand="att" or "atc": without replacement, only one arm '
+                "can be matched."
+            )
+        if not self.replace and self.client is not None:
+            raise ValueError(
+                f"{flag('replace', False)} can't run on a cluster: each match removes a donor from every later "
+                "search, so all codes must be on one machine. Match with replacement, or leave client= out."
+            )
+        if not isinstance(self.caliper, Mapping | None):
+            examples = spelled(
+                '{"propensity": 0.2} or {"age": 0.25}', r="list(propensity = 0.2) or list(age = 0.25)"
+            )
+            raise ValueError(f"caliper must say what it limits, as in {examples}; got {self.caliper!r}.")
+        for name, width in (self.caliper or {}).items():
+            _check_limit(entry("caliper", name), width)
+        if self.max_distance is not None:
+            _check_limit("max_distance", self.max_distance)
+
+
+def as_seed(rng: object) -> int:
+    """The seed that `rng` stands for. A generator gives one up, so that a summary can print it."""
+    if isinstance(rng, np.random.Generator):
+        return int(rng.integers(2**53))
+    if isinstance(rng, bool) or not isinstance(rng, Integral) or int(rng) < 0:
+        kinds = spelled("int or a numpy.random.Generator", r="whole number")
+        raise ValueError(f"rng must be a non-negative {kinds}; got {rng!r}.")
+    return int(rng)
+
+
+def _check_limit(name: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real) or not float(value) >= 0:
+        raise ValueError(f"{name} must be a number of at least 0; got {value!r}.")

@@ -1,1 +1,0 @@
-"""Regressions of the outcome on the covariates, for bias correction and unit effects."""

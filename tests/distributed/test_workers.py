@@ -1,0 +1,147 @@
+"""What moves, what happens when a worker dies, and how tasks behave on a worker."""
+
+import gc
+import os
+import pickle
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import dask.array as da
+import numpy as np
+import psutil
+import pytest
+from distributed import SchedulerPlugin
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import causalmatch as cm
+from causalmatch.api.models import report_of
+from causalmatch.distributed.workers import Workers
+from causalmatch.exceptions import DataError
+from causalmatch.learners import blend, kernels
+from causalmatch.parallel import run_tasks, thread_count
+
+pytestmark = pytest.mark.filterwarnings("ignore::causalmatch.exceptions.CausalMatchWarning")
+
+
+def draw(n_rows, n_columns):
+    rng = np.random.default_rng(2)
+    exog = da.random.default_rng(1).normal(size=(n_rows, n_columns), chunks=(n_rows // 4, -1))
+    return rng.normal(size=n_rows), exog, rng.random(n_rows) < 0.1
+
+
+@pytest.fixture
+def received(client, monkeypatch):
+    """The size of everything that the client fetches."""
+    sizes, gather = [], client._gather
+
+    async def measured(*args, **kwargs):
+        values = await gather(*args, **kwargs)
+        sizes.append(len(pickle.dumps(values)))
+        return values
+
+    monkeypatch.setattr(client, "_gather", measured)
+    return sizes
+
+
+def test_every_port_is_on_the_loopback(client):
+    processes = [psutil.Process(pid) for pid in [os.getpid(), *client.run(os.getpid).values()]]
+    sockets = [each for process in processes for each in process.net_connections() if each.status == "LISTEN"]
+    assert len({process.pid for process in processes}) == 3
+    assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
+
+
+def test_neither_covariates_nor_codes_come_back(client, received, monkeypatch):
+    """A row has 1,024 bytes of each. Its matches and scalars take a small part of that."""
+    # The fits' samples have bounds, which would take in all of so few rows.
+    monkeypatch.setattr("causalmatch.diagnostics.overlap.ROWS_PER_ARM", (100, 100))
+    monkeypatch.setattr(kernels, "PILOT_ROWS", 100)
+    monkeypatch.setattr(blend, "JUDGING_ROWS", 100)
+    y, exog, treatment = draw(12_000, 128)
+    design = cm.Design(exog, treatment, representation=cm.RHPT(n_bits=8192), estimand="att", client=client)
+    design.estimate(y, estimator="difference").summary()
+    clustered = {"cov_type": "cluster", "cov_kwds": {"groups": np.arange(len(y)) % 40}}
+    design.estimate(y, estimator=cm.BiasCorrected("ridge"), **clustered)
+    design.balance()
+    assert sum(received) < exog.nbytes / 2
+
+    codes = report_of(design).weighted.study.space.pools[0].shards[0].codes
+    for fetch in (lambda: client.compute(exog).result(), lambda: client.gather(codes.partitions.futures)):
+        received.clear()
+        fetch()
+        assert sum(received) > exog.nbytes / 2
+
+
+def test_tasks_start_no_threads_and_show_no_bars(client):
+    def observe():
+        bar = run_tasks(abs, [1, 2], n_jobs=1, label="Searching")
+        return {each["num_threads"] for each in threadpool_info()}, thread_count(None), type(bar)
+
+    def allow(n_threads):
+        # On a thread that then ends, because threadpoolctl obeys only the thread that last set a limit.
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(threadpool_limits, n_threads, "blas")
+        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    # As on a worker that was started without a nanny, which would have set the limit to one.
+    assert list(client.run(allow, 2).values()) == [{2}, {2}]
+    assert Workers(client).submit(observe).result() == ({1}, 1, map)
+    client.run(allow, 1)
+
+
+def test_a_design_that_is_let_go_frees_the_cluster(cluster, client):
+    def settled_tasks(expected):
+        gc.collect()
+        deadline = time.monotonic() + 20
+        while set(cluster.scheduler.tasks.copy()) - expected and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return set(cluster.scheduler.tasks.copy()) - expected
+
+    before = set(cluster.scheduler.tasks.copy())
+    y, exog, treatment = draw(100, 2)
+    design = cm.Design(exog, treatment, representation="euclidean", client=client)
+    design.estimate(y, estimator="difference")
+    assert set(cluster.scheduler.tasks.copy()) - before
+    del design
+    assert not settled_tasks(before)
+
+
+class KillOnce(SchedulerPlugin):
+    """Kills a worker's process when the first search is done, and counts the tasks that finish."""
+
+    def __init__(self, pid):
+        self.victim, self.finished = psutil.Process(pid), Counter()
+
+    def transition(self, key, start, finish, *args, **kwargs):
+        if (start, finish) == ("processing", "memory"):
+            self.finished[key] += 1
+            if self.victim and "causalmatch_search" in key:
+                self.victim = self.victim.kill()
+
+
+def test_a_worker_lost_in_mid_search(cluster, client, assert_same):
+    y, exog, treatment = draw(2_000, 6)
+    values = exog.compute(scheduler="synchronous")
+    options = {"representation": cm.RHPT(n_bits=256), "n_neighbors": 2}
+    uploaded = cm.Design(values, treatment, client=client, **options)
+    unseeded = exog.map_blocks(lambda block: np.random.default_rng().random(block.shape))
+    fickle = cm.Design(unseeded, treatment, client=client, **options)
+    holders = client.who_has(report_of(fickle).weighted.cohort.covariates.matrix.partitions.futures)
+    (victim,) = min(holders.values(), key=len)
+
+    killer = KillOnce(client.run(os.getpid)[victim])
+    cluster.scheduler.add_plugin(killer, name="killer")
+    try:
+        remote = cm.Matching(y, exog, treatment, client=client, **options).fit(estimator="difference")
+    finally:
+        cluster.scheduler.remove_plugin("killer")
+    assert victim not in client.nthreads()
+    assert max(killer.finished.values()) > 1, "nothing had to be computed again"
+
+    local = cm.Matching(y, values, treatment, **options).fit(estimator="difference")
+    assert_same(remote, local)
+    # These codes were made from rows in memory before the loss, and the standard error searches them again.
+    assert_same(uploaded.estimate(y, estimator="difference"), local)
+    with pytest.raises(DataError, match="computed it again with other values"):
+        fickle.balance()
+    client.wait_for_workers(2)

@@ -54,7 +54,7 @@ def table_row(name: str, studies: Iterable[Study]) -> str:
     found = []
     for exog, treatment in studies:
         ones, start = np.ones(len(treatment)), process_time()
-        overlap = assess_overlap(exog, treatment, ones, rng=np.random.default_rng(0), n_jobs=1)
+        overlap = assess_overlap(exog, treatment, ones, n_jobs=1)
         ate, att = overlap.report("ate", ones), overlap.report("att", ones * treatment)
         found.append((ate.fails, att.fails, ate.extrapolated, process_time() - start))
     ate_alarms, att_alarms, shares, seconds = np.array(found).T

@@ -12,6 +12,7 @@ from causalmatch.anchor.problem import Problem, Setting
 from causalmatch.anchor.resampling import held_out_residuals, random_keys
 from causalmatch.contracts import Block, Estimate, FloatArray, Sample
 from causalmatch.data.blocks import map_blocks, require_local
+from causalmatch.data.randomness import deal
 from causalmatch.estimators.bias_corrected import corrected_estimate
 from causalmatch.exceptions import DataError, spelled, warn
 from causalmatch.learners.regression import OutcomeFit
@@ -149,7 +150,7 @@ def _solve(problem: Problem, settings: list[Setting]) -> list[FloatArray]:
 
 def _cross_fitted_residuals(problem: Problem, setting: Setting, rng: np.random.Generator) -> FloatArray:
     # Equal rows share a key, and so a fold.
-    folds = np.unique(random_keys(problem, rng), return_inverse=True)[1] % FOLDS
+    folds = deal(random_keys(problem, rng), FOLDS)
     residuals = np.zeros(len(folds))
     if folds.any():
         for rows, values, _ in held_out_residuals(problem, [setting], folds):

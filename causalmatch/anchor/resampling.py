@@ -9,7 +9,7 @@ from causalmatch.anchor.elastic_net import predict
 from causalmatch.anchor.problem import Problem, Setting
 from causalmatch.contracts import FloatArray, IntArray
 from causalmatch.data.blocks import take_rows
-from causalmatch.data.randomness import Keys, row_keys, scramble
+from causalmatch.data.randomness import Keys, group_keys, row_keys, scramble
 from causalmatch.parallel import run_tasks
 
 Result = TypeVar("Result")
@@ -19,9 +19,7 @@ def random_keys(problem: Problem, rng: np.random.Generator, groups: IntArray | N
     """Keys that depend on each row's values and company, and not on its position or its levels' labels."""
     keys = row_keys(problem.exog, problem.endog, *problem.anchors.numeric.T, seed=int(rng.integers(2**63)))
     for codes in [*problem.anchors.factors.T, *([] if groups is None else [groups])]:
-        sums = np.zeros(codes.max() + 1, keys.dtype)
-        np.add.at(sums, codes, keys)
-        keys = scramble(keys + scramble(sums)[codes])
+        keys = scramble(keys + scramble(group_keys(keys, codes))[codes])
     return keys
 
 

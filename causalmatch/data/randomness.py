@@ -1,7 +1,8 @@
-"""Random streams, and keys and folds that follow what a row holds, not where it is."""
+"""Random streams, and the keys, shuffles and folds that follow what a row holds, not where it is."""
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self, TypeAlias
 from zlib import crc32
 
@@ -9,87 +10,139 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from causalmatch.contracts import Block, FloatArray, IntArray, Matrix
+from causalmatch.contracts import Block, BoolArray, FloatArray, IntArray, Matrix
 from causalmatch.data.blocks import map_blocks, map_columns, reduce_columns
 
 Keys: TypeAlias = NDArray[np.uint64]
 
-_COLUMN_STEP = 0x9E3779B97F4A7C15
-
-
+COLUMN_STEP = 0x9E3779B97F4A7C15
 STORED_VALUES = 2**22
 FEWEST_STORED_A_COLUMN = 64
 
 
 @dataclass(frozen=True)
-class RowHasher:
-    """Hashes where each of a row's values falls among the values that its column held in fitting.
+class Shuffle:
+    """An order of each arm's rows, from which every fold and subsample of the analysed rows is taken.
 
-    Only comparisons enter a key, so units and storage don't change it. Unlike `row_keys`, it can be
-    applied to one block at a time.
+    It takes no seed, and neither the order of the rows or the columns, nor their units or signs, changes it.
+
+    Attributes
+    ----------
+    pattern : (n,) ints, equal for rows with equal covariates
+    rank : (n,) ints, each row's place in its arm
+    """
+
+    treatment: BoolArray
+    pattern: IntArray
+    rank: IntArray
+
+    @classmethod
+    def of(
+        cls, matrix: Matrix, treatment: BoolArray, endog: FloatArray | None = None, *, n_jobs: int | None = 1
+    ) -> Self:
+        """Rows that share a key are numbered by their outcome and scattered, not kept together."""
+        exact, symmetric = reduce_columns(_band_hashes, _side_by_side, matrix, n_jobs=n_jobs)[0].T
+        keys = (
+            [exact, symmetric]
+            if endog is None
+            else [exact, endog, _band_hashes(endog[:, None])[0][:, 1], symmetric]
+        )
+        order, rank = np.lexsort(keys), np.empty(len(exact), np.intp)
+        for rows in order[~treatment[order]], order[treatment[order]]:
+            repeat = np.arange(len(rows)) - np.searchsorted(symmetric[rows], symmetric[rows])
+            rank[rows[np.argsort(scramble(symmetric[rows] + repeat.astype(np.uint64)))]] = np.arange(
+                len(rows)
+            )
+        return cls(treatment, np.unique(exact, return_inverse=True)[1], rank)
+
+    @cached_property
+    def distinct(self) -> BoolArray:
+        """Marks one row for each pattern of covariates in each arm."""
+        cells = 2 * self.pattern + self.treatment
+        first = np.full(cells.max() + 1, len(cells))
+        np.minimum.at(first, cells, self.rank)
+        return self.rank == first[cells]
+
+    def folds(self, n_folds: int) -> IntArray:
+        """Each row's fold. Each arm is dealt round them evenly."""
+        return deal(self.rank, n_folds)
+
+    def subsample(self, size: int, among: BoolArray | None = None) -> IntArray:
+        """At most `size` rows, shared as evenly as the arms allow: the untreated first, each arm shuffled."""
+        rows = np.arange(len(self.rank)) if among is None else np.flatnonzero(among)
+        if len(rows) > size:
+            rows = rows[self.rank[rows] < np.partition(self.rank[rows], size)[size]]
+        return rows[np.lexsort([self.rank[rows], self.treatment[rows]])]
+
+
+@dataclass(frozen=True)
+class RowHasher:
+    """Keys for any rows, new ones too, from where each value falls among those that its column held in fitting.
 
     Attributes
     ----------
     edges : for each column, sorted floats
         Each value is followed by the next float, so that a value and the gap above it rank apart.
     salts : (p,) uint64
-    zero_ranks : (p,) where zero falls among the edges
     """
 
     edges: list[FloatArray]
     salts: Keys
-    zero_ranks: IntArray
 
     @classmethod
     def fit(cls, matrix: Matrix, rng: np.random.Generator) -> Self:
         """Store the distinct values of each column, thinned evenly where they are very many."""
         limit = max(FEWEST_STORED_A_COLUMN, STORED_VALUES // matrix.shape[1])
         edges = [edges for band in map_columns(partial(_band_edges, limit=limit), matrix) for edges in band]
-        salts = rng.integers(2**64, size=len(edges), dtype=np.uint64)
-        return cls(edges, salts, np.array([column.searchsorted(0, "right") for column in edges]))
+        return cls(edges, rng.integers(2**64, size=len(edges), dtype=np.uint64))
 
     def keys(self, block: Block) -> Keys:
         """A key for each row of a block."""
-        columns = sparse.csc_array(block)
-        counts = np.diff(columns.indptr)
-        ranks = np.empty(columns.nnz, np.uint64)
-        for column in np.flatnonzero(counts):
-            start, stop = columns.indptr[column : column + 2]
-            # Searching in ascending order stays in the cache, which more than repays the sort.
-            stored = start + np.argsort(columns.data[start:stop])
-            ranks[stored] = self.edges[column].searchsorted(columns.data[stored], "right")
-        # Zeros aren't visited: every row starts from their hashes, and other values add the difference.
-        of_zero = scramble(self.salts + self.zero_ranks.astype(np.uint64))
-        changes = scramble(np.repeat(self.salts, counts) + ranks) - np.repeat(of_zero, counts)
-        totals = np.full(block.shape[0], of_zero.sum())
-        np.add.at(totals, columns.indices, changes)
-        return scramble(totals)
+
+        def hashes(column: int, values: FloatArray) -> Keys:
+            ranks = self.edges[column].searchsorted(np.append(values, 0), "right")
+            return scramble(self.salts[column] + ranks.astype(np.uint64))
+
+        return scramble(_sum_of_hashes(sparse.csc_array(block), hashes))
 
     def all_keys(self, matrix: Matrix) -> Keys:
         """A key for each row of a whole matrix."""
         return np.concatenate(list(map_blocks(self.keys, matrix)))
 
 
-def child_seed(seed: int, use: str) -> np.random.SeedSequence:
-    """A child of `seed`, which never repeats data that were simulated from `seed` or from its first children."""
-    return np.random.SeedSequence(seed, spawn_key=(crc32(use.encode()),))
-
-
 def stream(seed: int, use: str) -> np.random.Generator:
-    """The generator for one use of `seed`."""
-    return np.random.default_rng(child_seed(seed, use))
+    """The generator for one use of `seed`. It never repeats data that were simulated from `seed` itself."""
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(crc32(use.encode()),)))
 
 
 def row_keys(matrix: Matrix, *extra: FloatArray, seed: int = 0, n_jobs: int | None = 1) -> Keys:
     """Hash each row's ranks in the columns of `matrix` and in the `extra` vectors.
 
-    Equal rows get equal keys, and neither row order, units nor storage changes one. For other keys on the
-    same rows, `scramble(keys + 1)` is far cheaper than another call.
+    Equal rows get equal keys, and neither row order, units nor storage changes one.
     """
-    total = reduce_columns(_band_hash, _side_by_side, matrix, n_jobs=n_jobs)
+    total = reduce_columns(_band_hashes, _side_by_side, matrix, n_jobs=n_jobs)
     for values in extra:
-        total = _side_by_side(total, _band_hash(np.asarray(values, dtype=np.float64)[:, None]))
-    return scramble(total[0] + scramble(np.array([seed], np.uint64)))
+        total = _side_by_side(total, _band_hashes(np.asarray(values, dtype=np.float64)[:, None]))
+    return scramble(total[0][:, 0] + scramble(np.array([seed], np.uint64)))
+
+
+def group_keys(keys: Keys, groups: IntArray) -> Keys:
+    """A key for each group, from those of its rows, whatever its number."""
+    sums = np.zeros(groups.max() + 1, np.uint64)
+    np.add.at(sums, groups, keys)
+    return sums
+
+
+def deal(keys: np.ndarray, n_folds: int) -> IntArray:
+    """Deal items round the folds in the order of their keys. Equal keys share a fold."""
+    return np.unique(keys, return_inverse=True)[1] % n_folds
+
+
+def by_fold(models: Sequence[Callable[[Block], FloatArray]], block: Block, folds: np.ndarray) -> FloatArray:
+    """Each row's prediction by the model of its fold."""
+    order = np.argsort(folds, kind="stable")
+    parts = [models[fold](block[folds == fold]) for fold in np.unique(folds)]
+    return np.concatenate(parts)[np.argsort(order)]
 
 
 def scramble(values: Keys) -> Keys:
@@ -104,41 +157,56 @@ def evenly_spaced(items: np.ndarray, limit: int) -> np.ndarray:
     return items if len(items) <= limit else items[np.linspace(0, len(items) - 1, limit).astype(np.int64)]
 
 
-def _column_factor(column: int) -> np.uint64:
-    return np.uint64(pow(_COLUMN_STEP, column, 2**64))
+def _nonzero_columns(band: Any) -> Iterator[tuple[IntArray, FloatArray]]:
+    """The rows and values of each column's non-zero entries, by ascending value."""
+    for column in range(band.shape[1]):
+        if isinstance(band, np.ndarray):
+            rows, values = np.arange(len(band)), band[:, column]
+        else:
+            stored = slice(band.indptr[column], band.indptr[column + 1])
+            rows, values = band.indices[stored], band.data[stored]
+        kept = np.flatnonzero(values)
+        kept = kept[np.argsort(values[kept])]
+        yield rows[kept], values[kept]
+
+
+def _sum_of_hashes(band: Any, hashes: Callable[[int, FloatArray], Keys]) -> Keys:
+    """Add up `hashes(column, values)`, which gives those of the non-zero values and then that of zero."""
+    total: Any = None
+    zeros = []
+    for column, (rows, values) in enumerate(_nonzero_columns(band)):
+        found = hashes(column, values)
+        total = np.zeros((band.shape[0], *found.shape[1:]), np.uint64) if total is None else total
+        # Zeros aren't visited: every row gets their hash, and the others the difference.
+        total[rows] += found[:-1] - found[-1]
+        zeros.append(found[-1])
+    return total + np.sum(zeros, axis=0, dtype=np.uint64)
+
+
+def _band_hashes(band: Any) -> tuple[Keys, int]:
+    """Two sums for each row: one that tells all rows apart, and one that ignores the columns' order and signs."""
+    n_rows, width = band.shape
+
+    def hashes(column: int, values: FloatArray) -> Keys:
+        asked, n_zeros = np.append(values, 0), n_rows - len(values)
+        below = np.searchsorted(values, asked) + n_zeros * (asked > 0)
+        above = len(values) - np.searchsorted(values, asked, "right") + n_zeros * (asked < 0)
+        depth = np.minimum(below, above) * n_rows + np.maximum(below, above)
+        both = scramble(np.column_stack([below, depth]).astype(np.uint64) + np.uint64(1))
+        return both * _column_factors(column)
+
+    return _sum_of_hashes(band, hashes), width
+
+
+def _column_factors(column: int) -> Keys:
+    return np.array([pow(COLUMN_STEP, column, 2**64), 1], np.uint64)
 
 
 def _side_by_side(left: tuple[Keys, int], right: tuple[Keys, int]) -> tuple[Keys, int]:
-    return left[0] + right[0] * _column_factor(left[1]), left[1] + right[1]
-
-
-def _band_hash(band: Any) -> tuple[Keys, int]:
-    n_rows, width = band.shape
-    total = np.zeros(n_rows, np.uint64)
-    for j in range(width):
-        if isinstance(band, np.ndarray):
-            rows = np.flatnonzero(band[:, j])
-            values = band[rows, j]
-        else:
-            stored = slice(band.indptr[j], band.indptr[j + 1])
-            nonzero = band.data[stored] != 0
-            rows, values = band.indices[stored][nonzero], band.data[stored][nonzero]
-        order = np.argsort(values)
-        values = values[order]
-        ranks = np.searchsorted(values, values) + (n_rows - len(values)) * (values > 0)
-        # Zeros aren't visited: every row gets their hash, and the others the difference.
-        hashes = scramble(np.append(ranks, np.searchsorted(values, 0)).astype(np.uint64) + 1)
-        hashes *= _column_factor(j)
-        total[rows[order]] += hashes[:-1] - hashes[-1]
-        total += hashes[-1]
-    return total, width
+    return left[0] + right[0] * _column_factors(left[1]), left[1] + right[1]
 
 
 def _band_edges(band: Any, limit: int) -> list[FloatArray]:
-    if isinstance(band, np.ndarray):
-        columns = list(band.T)
-    else:
-        stored = np.split(band.data, band.indptr[1:-1])
-        columns = [np.append(values, 0) if len(values) < band.shape[0] else values for values in stored]
+    columns = (np.append(values, [0] * (len(values) < band.shape[0])) for _, values in _nonzero_columns(band))
     distinct = (evenly_spaced(np.unique(column), limit) for column in columns)
     return [np.column_stack([values, np.nextafter(values, np.inf)]).ravel() for values in distinct]

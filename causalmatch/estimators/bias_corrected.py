@@ -10,14 +10,14 @@ from sklearn.base import BaseEstimator, is_classifier
 
 from causalmatch.contracts import ArmTerms, Block, Estimate, FloatArray, IntArray, Matrix, Sample
 from causalmatch.data.blocks import dense, map_rows, sum_blocks
-from causalmatch.data.randomness import row_keys
+from causalmatch.data.randomness import group_keys, row_keys
 from causalmatch.data.scaling import Scaler
 from causalmatch.estimators.survey import survey_reweighting, survey_shifts
 from causalmatch.inference.estimates import satterthwaite
 from causalmatch.learners.blend import BLENDS, fit_blend
 from causalmatch.learners.least_squares import fit_least_squares
 from causalmatch.learners.regression import OutcomeFit, Regression
-from causalmatch.learners.regressor import fit_regressor
+from causalmatch.learners.scikit_learn import fit_regressor
 
 NAMES = (*BLENDS, "ols")
 MOST_COLUMNS = 100
@@ -65,7 +65,7 @@ class BiasCorrected:
     def regress(self, sample: Sample, rng: np.random.Generator) -> Regression:
         """Fit any outcome model but "ols". The result doesn't depend on the matches or the estimand."""
         if isinstance(self.outcome_model, str):
-            return fit_blend(self.outcome_model, sample, rng)
+            return fit_blend(self.outcome_model, sample)
         return fit_regressor(self.outcome_model, sample, rng)
 
 
@@ -73,8 +73,11 @@ def corrected_estimate(sample: Sample, fit: OutcomeFit) -> Estimate:
     """Each arm's weighted mean, moved by what the model expects of that arm's gap to the target."""
     endog, in_arm, total = sample.endog, sample.in_arm, sample.target.sum()
     scored = fit.means if fit.scored is None else fit.scored
-    reweighting = survey_reweighting(sample)
-    shifts = survey_shifts(sample, reweighting, fit.residuals)
+    reweighting: FloatArray = np.zeros(len(endog))
+    shifts: FloatArray = np.zeros(2)
+    if sample.matches is not None and np.ptp(sample.matches.sample_weight):
+        reweighting = survey_reweighting(sample)
+        shifts = survey_shifts(sample, reweighting, fit.residuals)
     moves = np.sum(sample.gaps * scored, axis=0) + (fit.shifts + shifts) * (sample.target @ ~in_arm)
     arm_means, outcomes = sample.arm_means(endog) + moves / total, None
     if sample.matches is not None:
@@ -137,9 +140,8 @@ def _with_strata(sample: Sample) -> Matrix | None:
     n_strata = int(strata.max()) + 1
     if n_strata <= MOST_COLUMNS:
         # Strata are numbered as they appear, so the order of their columns is taken from their content.
-        keys = np.zeros(n_strata, np.uint64)
-        np.add.at(
-            keys, strata, row_keys(sample.exog, sample.treatment * 1.0, sample.endog, n_jobs=sample.n_jobs)
+        keys = group_keys(
+            row_keys(sample.exog, sample.treatment * 1.0, sample.endog, n_jobs=sample.n_jobs), strata
         )
         table = np.eye(n_strata)[:, np.argsort(keys)]
     elif sample.exog.shape[1] <= MOST_COLUMNS:

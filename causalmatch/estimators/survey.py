@@ -10,23 +10,18 @@ from dataclasses import replace
 import numpy as np
 
 from causalmatch.contracts import FloatArray, IntArray, Matches, Sample
-from causalmatch.learners.kernels import Kernel
-from causalmatch.learners.process import ExactProcess, LandmarkProcess
-from causalmatch.learners.training import Training, group_means
-from causalmatch.parallel import one_thread
+from causalmatch.learners.blend import fit_process
+from causalmatch.learners.training import group_means
 
 # An arm with fewer rows can't show which weights its covariates predict.
 LEAST_ROWS = 20
 # This many exact matches, sharing by survey weight, stand for the population as they are.
 FULL_CELL = 10
-EXACT_ROWS = 2000
 
 
 def survey_reweighting(sample: Sample) -> FloatArray:
     """What to add to each row's `K` as the weight of its residual. It sums to 0 in each arm of each stratum."""
     treatment, extra = sample.treatment, np.zeros(len(sample.treatment))
-    if sample.matches is None or not np.ptp(sample.matches.sample_weight):
-        return extra
     logs = np.log(sample.matches.sample_weight)
     # Exact strata already carry their part of the weights over to the matches.
     cells = treatment + (0 if sample.strata is None else 2 * sample.strata)
@@ -62,10 +57,8 @@ def _usage_to_reweight(matches: Matches) -> tuple[FloatArray, FloatArray]:
 def _unexplained(logs: FloatArray, sample: Sample, cells: IntArray) -> FloatArray:
     """The log weights, less what the covariates and the calipers' variables predict of them in each arm."""
     # The model is flexible whatever the outcome's is, or a curve that both missed would pass for selection.
-    training = Training.from_sample(replace(sample, endog=logs), np.random.default_rng(0))
-    with one_thread("blas"):
-        solve = ExactProcess if len(logs) <= EXACT_ROWS else LandmarkProcess
-        residuals = group_means(solve(training, Kernel.fit(training, linear=False)).residuals, training.twins)
+    training, _, process = fit_process(replace(sample, endog=logs), linear=False)
+    residuals = group_means(process.residuals, training.twins)
     left = logs - (logs - training.scale * residuals).clip(logs.min(), logs.max())
     if sample.caliper_values is not None and sample.caliper_values.size:
         values = np.column_stack([each - group_means(each, cells) for each in sample.caliper_values.T])

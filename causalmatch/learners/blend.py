@@ -36,13 +36,13 @@ LEAST_JUDGING_ROWS = 12
 CHANCE = 9.0
 
 
-def fit_blend(name: str, sample: Sample, rng: np.random.Generator) -> Regression:
+def fit_blend(name: str, sample: Sample) -> Regression:
     """Fit the outcome model that `name` picks from `BLENDS`."""
-    training, kernel, process = _fit_process(sample, rng, linear=name == "ridge")
+    training, kernel, process = fit_process(sample, linear=name == "ridge")
     steps = overlooked_steps(training, process.residuals) if name == "auto" else None
     if steps is not None:
         widened = replace(sample, exog=map_rows(steps.widen, sample.exog))
-        training, kernel, process = _fit_process(widened, rng, linear=False)
+        training, kernel, process = fit_process(widened, linear=False)
     counts, names = training.in_arm.sum(axis=0), BLENDS[name]
     # With a few well-filled cells the process fits each one's mean, and leaves the others nothing to find.
     saturated = "kernel" in names and training.distinct.sum() <= min(MOST_CELLS, counts.sum() / 50)
@@ -98,11 +98,9 @@ def selection_slopes(training: Training, kernel: Kernel, rows: IntArray, predict
     return slopes * (1 - CHANCE / np.maximum(squared_z, CHANCE))
 
 
-def _fit_process(
-    sample: Sample, rng: np.random.Generator, *, linear: bool
-) -> tuple[Training, Kernel, Process]:
+def fit_process(sample: Sample, *, linear: bool) -> tuple[Training, Kernel, Process]:
     """Solve exactly where that is quick, or where columns are too many for landmarks to do as well."""
-    training = Training.from_sample(sample, rng)
+    training = Training.from_sample(sample)
     n_rows, n_columns = training.exog.shape
     most_rows = 5000 if n_columns > 100 else 2000
     if linear:
@@ -115,7 +113,7 @@ def _fit_process(
 def _folds(training: Training) -> IntArray:
     """Deal the rows into folds. Of very many, one subsample is enough to fit a model for all the rest."""
     if len(training.rank) <= MANY_ROWS:
-        return training.rank % FOLDS
+        return training.folds(FOLDS)
     half = training.in_arm @ training.in_arm.sum(axis=0) // 2
     return (training.rank < np.minimum(half, MANY_ROWS // 2)).astype(np.intp)
 
@@ -123,7 +121,7 @@ def _folds(training: Training) -> IntArray:
 def _weigh(errors: FloatArray, training: Training, rows: IntArray) -> tuple[FloatArray, FloatArray]:
     """Each model's share in each arm, and the blend's residuals in `rows` under shares chosen without them."""
     shares, residuals = np.empty((errors.shape[1], 2)), np.empty(len(rows))
-    folds = training.rank[rows] % 10
+    folds = training.folds(10)[rows]
     for arm, in_arm in enumerate(training.in_arm[rows].T):
         shares[:, arm] = _best_shares(errors[in_arm])
         for fold in np.unique(folds[in_arm]):

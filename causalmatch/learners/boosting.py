@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from threading import Lock
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingRegressor
 
-from causalmatch.contracts import BoolArray, FloatArray, IntArray
+from causalmatch.contracts import Block, BoolArray, FloatArray, IntArray, Matrix
 from causalmatch.data.blocks import dense
+from causalmatch.data.scaling import Scaler
 from causalmatch.learners.training import Training, promising_columns
 from causalmatch.parallel import one_thread
 
@@ -21,31 +22,47 @@ _FITTING = Lock()
 
 
 @dataclass(frozen=True)
-class BoostedModel:
-    """Trees on the bins of some `columns`. `edges` holds each column's inner bin edges."""
+class BinnedTrees:
+    """Boosted trees on the bins of some `columns`. `edges` holds each column's inner bin edges."""
 
     columns: IntArray
     edges: list[FloatArray]
-    trees: HistGradientBoostingRegressor
+    trees: Any
+
+    @classmethod
+    def fit(
+        cls, trees: Any, matrix: Matrix, scaler: Scaler, rows: IntArray, target: np.ndarray, *extra: Any
+    ) -> Self:
+        """Fit scikit-learn's `trees` to the most promising columns of `rows`, and to any `extra` ones."""
+        columns, values = promising_columns(matrix, scaler, rows, target * 1.0, MOST_COLUMNS)
+        # Edges at observed values keep a change of units from moving a row across one.
+        edges = list(
+            map(np.unique, np.sort(values, axis=0)[np.linspace(0, len(rows) - 1, BINS).astype(int)].T)
+        )
+        with _FITTING, one_thread("openmp"):
+            return cls(columns, edges, trees.fit(_binned(values, edges, extra), target))
+
+    def predict(self, block: Block, *extra: Any) -> FloatArray:
+        """The fitted values of a regressor, or the log-odds of a classifier."""
+        predict = getattr(self.trees, "decision_function", self.trees.predict)
+        with one_thread("openmp"):
+            return predict(_binned(dense(block[:, self.columns]), self.edges, extra))
+
+
+@dataclass(frozen=True)
+class BoostedModel:
+    """Trees with the treatment as their last column."""
+
+    trees: BinnedTrees
 
     def predict(self, exog: Any) -> FloatArray:
         """Return the expected outcomes of a block of rows, shape (rows, 2)."""
-        features = _features(dense(exog[:, self.columns]), self.edges, 0)
-        with one_thread("openmp"):
-            untreated = self.trees.predict(features)
-            features[:, -1] = 1
-            return np.column_stack([untreated, self.trees.predict(features)])
+        return np.column_stack([self.trees.predict(exog, arm) for arm in (0, 1)])
 
 
 def learn_boosting(training: Training, among: BoolArray) -> BoostedModel:
     """Boost on the rows in `among`. With enough of them, a part is held back to tell when to stop."""
     rows = training.subsample(MOST_ROWS, among)
-    columns, values = promising_columns(training, rows, MOST_COLUMNS)
-    # Edges at observed values, and outcomes on a grid, keep rounding from moving a split when units change.
-    edges = [
-        np.unique(column)
-        for column in np.sort(values, axis=0)[np.linspace(0, len(rows) - 1, BINS).astype(int)].T
-    ]
     trees = HistGradientBoostingRegressor(
         learning_rate=0.15,
         max_iter=int(np.clip(len(rows) // 8, 40, 200)),
@@ -56,14 +73,11 @@ def learn_boosting(training: Training, among: BoolArray) -> BoostedModel:
         validation_fraction=0.12,
         random_state=0,
     )
-    with _FITTING, one_thread("openmp"):
-        trees.fit(_features(values, edges, training.treatment[rows]), training.endog[rows].round(3))
-    return BoostedModel(columns, edges, trees)
+    # Outcomes on a grid keep rounding from moving a split when units change.
+    target, arms = training.endog[rows].round(3), training.treatment[rows]
+    return BoostedModel(BinnedTrees.fit(trees, training.exog, training.scaler, rows, target, arms))
 
 
-def _features(values: FloatArray, edges: list[FloatArray], treatment: Any) -> FloatArray:
-    features = np.empty((len(values), len(edges) + 1))
-    for index, column in enumerate(values.T):
-        features[:, index] = np.searchsorted(edges[index], column)
-    features[:, -1] = treatment
-    return features
+def _binned(values: FloatArray, edges: list[FloatArray], extra: tuple[Any, ...]) -> FloatArray:
+    bins = [np.searchsorted(*pair) for pair in zip(edges, values.T, strict=True)]
+    return np.array([*bins, *(np.broadcast_to(column, len(values)) for column in extra)], float).T

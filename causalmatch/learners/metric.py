@@ -60,7 +60,7 @@ def learn_metric(training: Training, among: BoolArray) -> MetricModel:
     """Fit a subsample of the rows in `among`."""
     rows = training.subsample(MOST_ROWS, among)
     treatment, endog = training.treatment[rows], training.endog[rows]
-    columns, values = promising_columns(training, rows, MOST_SCREENED)
+    columns, values = promising_columns(training.exog, training.scaler, rows, endog, MOST_SCREENED)
     features = _standardized(training.scaler, values, columns)
     relevance = _marginal_relevance(features, treatment, endog)
     kept = strongest(relevance, MOST_COLUMNS)

@@ -9,7 +9,7 @@ import numpy as np
 
 from causalmatch.contracts import BoolArray, FloatArray, IntArray, OutcomeModel, Sample
 from causalmatch.data.blocks import map_blocks, map_taken
-from causalmatch.data.randomness import scramble
+from causalmatch.data.randomness import by_fold, deal, group_keys, scramble
 from causalmatch.learners.process import Process
 from causalmatch.learners.steps import SteppedModel, Steps
 from causalmatch.learners.training import Training, group_means
@@ -109,7 +109,11 @@ class CrossFit:
         """The out-of-fold residuals of `rows`."""
         training = self.training
         blocks = map_taken(
-            partial(_out_of_fold, self.models), training.exog, rows, self.folds[rows], width=512
+            partial(by_fold, [model.predict for model in self.models]),
+            training.exog,
+            rows,
+            self.folds[rows],
+            width=512,
         )
         return training.endog[rows] - np.vstack(list(blocks))[training.in_arm[rows]]
 
@@ -137,11 +141,10 @@ class CrossFit:
 
     def means_without(self, clusters: IntArray) -> FloatArray:
         """Shape (n, 2): predictions from models that were fitted again, with whole clusters as folds."""
-        keys = np.zeros(clusters.max() + 1, np.uint64)
-        np.add.at(keys, clusters, scramble(self.training.twins.astype(np.uint64)))
-        folds = (np.argsort(np.argsort(keys)) % len(self.models))[clusters]
+        keys = group_keys(scramble(self.training.twins.astype(np.uint64)), clusters)
+        folds = deal(np.argsort(np.argsort(keys)), len(self.models))[clusters]
         refitted = self.fit(self.training, self.learner, folds, self.n_jobs)
-        return self._stack(partial(_out_of_fold, refitted.models), folds)
+        return self._stack(partial(by_fold, [model.predict for model in refitted.models]), folds)
 
     def _stack(self, predict: Callable[..., FloatArray], *aligned: Any) -> FloatArray:
         blocks = map_blocks(
@@ -270,11 +273,3 @@ class Regression:
         shares = {name: member.shares @ usage / usage.sum() for name, member in self.members.items()}
         used = sorted((name for name in shares if shares[name] >= 0.005), key=lambda name: -shares[name])
         return used[0] if len(used) == 1 else ", ".join(f"{name} {shares[name]:.0%}" for name in used)
-
-
-def _out_of_fold(models: Sequence[OutcomeModel], block: Any, folds: IntArray) -> FloatArray:
-    predicted = np.empty((len(folds), 2))
-    for fold in np.unique(folds):
-        rows = np.flatnonzero(folds == fold)
-        predicted[rows] = models[fold].predict(block[rows])
-    return predicted

@@ -2,20 +2,20 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from causalmatch.contracts import Block, BoolArray, FloatArray, IntArray, Matrix, Sample
 from causalmatch.data.blocks import dense, map_taken, sum_blocks
-from causalmatch.data.randomness import row_keys, scramble
+from causalmatch.data.randomness import Shuffle
 from causalmatch.data.scaling import Scaler
 
 MOST_SUSPECTS = 12
 
 
 @dataclass(frozen=True)
-class Training:
+class Training(Shuffle):
     """Covariates, arms and outcomes, with a shuffle that serves for every fold and subsample.
 
     Attributes
@@ -24,41 +24,39 @@ class Training:
         The outcome, less its arm's entry in `centres`, over `scale`.
     limits : two floats
         The range of the predictions: the outcome's two values if it has only two, and otherwise unbounded.
-    pattern : (n,) ints
-        Equal for rows with equal covariates.
-    rank : (n,) ints
-        Each row's place in the shuffle of its arm.
     """
 
     exog: Matrix
-    treatment: BoolArray
     endog: FloatArray
     centres: FloatArray
     scale: float
     limits: tuple[float, float]
     scaler: Scaler
-    pattern: IntArray
-    rank: IntArray
     n_jobs: int | None
 
     @classmethod
-    def from_sample(cls, sample: Sample, rng: np.random.Generator) -> Self:
+    def from_sample(cls, sample: Sample) -> Self:
         """Standardise and shuffle a sample. Its matches and estimand play no part."""
         treatment, n_jobs = sample.treatment, sample.n_jobs
         centres = np.array([sample.endog[~treatment].mean(), sample.endog[treatment].mean()])
         centred = sample.endog - np.where(treatment, centres[1], centres[0])
         scale = float(centred.std()) or 1.0
-        keys = row_keys(sample.exog, seed=int(rng.integers(2**63)), n_jobs=n_jobs)
-        rank = np.empty(len(keys), np.intp)
-        for in_arm in (~treatment, treatment):
-            rank[in_arm] = _shuffle(keys[in_arm], sample.endog[in_arm])
+        shuffle = Shuffle.of(sample.exog, treatment, sample.endog, n_jobs=n_jobs)
         scaler = Scaler.fit(sample.exog, n_jobs=n_jobs)
-        pattern = np.unique(keys, return_inverse=True)[1]
         limits = float(sample.endog.min()), float(sample.endog.max())
         if not np.isin(sample.endog, limits).all():
             limits = -np.inf, np.inf
         return cls(
-            sample.exog, treatment, centred / scale, centres, scale, limits, scaler, pattern, rank, n_jobs
+            treatment,
+            shuffle.pattern,
+            shuffle.rank,
+            sample.exog,
+            centred / scale,
+            centres,
+            scale,
+            limits,
+            scaler,
+            n_jobs,
         )
 
     @cached_property
@@ -72,42 +70,36 @@ class Training:
         outcome = np.unique(self.endog, return_inverse=True)[1]
         return np.unique((self.pattern * len(outcome) + outcome) * 2 + self.treatment, return_inverse=True)[1]
 
-    @cached_property
-    def distinct(self) -> BoolArray:
-        """Marks one row for each pattern of covariates in each arm."""
-        cells = 2 * self.pattern + self.treatment
-        first = np.full(cells.max() + 1, len(cells))
-        np.minimum.at(first, cells, self.rank)
-        return self.rank == first[cells]
-
-    def subsample(self, size: int, among: BoolArray | None = None) -> IntArray:
-        """At most `size` rows, shared as evenly as the arms allow: the untreated first, each arm shuffled."""
-        rows = np.arange(len(self.rank)) if among is None else np.flatnonzero(among)
-        if len(rows) > size:
-            rows = rows[self.rank[rows] < np.partition(self.rank[rows], size)[size]]
-        return rows[np.lexsort([self.rank[rows], self.treatment[rows]])]
-
 
 def group_means(values: FloatArray, groups: IntArray) -> FloatArray:
     """Replace each of `values` by the mean of its group."""
     return np.bincount(groups, values)[groups] / np.bincount(groups)[groups]
 
 
-def promising_columns(training: Training, rows: IntArray, most: int) -> tuple[IntArray, FloatArray]:
-    """The varying columns, or the `most` that best follow the outcome in `rows`, and their values there."""
-    scaler = training.scaler
+def promising_columns(
+    matrix: Matrix, scaler: Scaler, rows: IntArray, target: FloatArray, most: int
+) -> tuple[IntArray, FloatArray]:
+    """The varying columns, or the `most` whose values or distances from the median best follow `target`.
+
+    Returns those columns, and their values in `rows`.
+    """
     columns: IntArray = np.flatnonzero(scaler.factor)
     if len(columns) > most:
-        in_arm = training.in_arm[rows]
-        counts, outcomes = in_arm.sum(axis=0).clip(1), in_arm * training.endog[rows, None]
-        outcomes -= in_arm * outcomes.sum(axis=0) / counts
-        products: Any = sum(
-            map_taken(lambda block, y: scaler.shift(block).T @ y, training.exog, rows, outcomes)
-        )
-        columns = strongest(np.square(products) @ (1 / counts), most)
+
+        def sums(block: Block, centred: FloatArray) -> FloatArray:
+            shifted, ones = scaler.shift(block), np.ones(len(centred))
+            return np.array(
+                [[centred @ each, ones @ each, ones @ (each * each)] for each in (shifted, abs(shifted))]
+            )
+
+        products, totals, squares = np.sum(
+            list(map_taken(sums, matrix, rows, target - target.mean())), axis=0
+        ).swapaxes(0, 1)
+        strength = np.square(products) / np.maximum(squares - np.square(totals) / len(rows), 1e-6)
+        columns = strongest(strength.max(axis=0), most)
     elif len(columns) == 0:
         columns = np.arange(1)
-    return columns, np.vstack(list(map_taken(lambda block: dense(block[:, columns]), training.exog, rows)))
+    return columns, np.vstack(list(map_taken(lambda block: dense(block[:, columns]), matrix, rows)))
 
 
 def suspected_confounders(training: Training) -> IntArray:
@@ -130,13 +122,3 @@ def suspected_confounders(training: Training) -> IntArray:
 def strongest(strength: FloatArray, most: int) -> IntArray:
     """The positions of the `most` largest values. Rounding keeps the choice among equals the same in any units."""
     return np.sort(np.argsort(-strength.round(5), kind="stable")[:most])
-
-
-def _shuffle(keys: np.ndarray, endog: FloatArray) -> IntArray:
-    """Rank rows by key. Rows that share a key are numbered by outcome and scattered, not kept together."""
-    order = np.lexsort([endog, keys])
-    keys = keys[order]
-    repeat = np.arange(len(keys)) - np.searchsorted(keys, keys)
-    rank = np.empty(len(keys), np.intp)
-    rank[order[np.argsort(scramble(keys + repeat.astype(np.uint64)))]] = np.arange(len(keys))
-    return rank

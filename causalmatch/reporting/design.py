@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from causalmatch.contracts import DISTRIBUTION, TARGET_ARMS
-from causalmatch.data.randomness import stream
 from causalmatch.diagnostics.balance import balance_headline, balance_table, effective_sizes, worst_rows
 from causalmatch.diagnostics.overlap import Overlap, OverlapReport, assess_overlap
 from causalmatch.exceptions import DataError, spelled, warn
@@ -72,9 +71,8 @@ class DesignReport:
     def overlap(self) -> Overlap:
         """Where the arms overlap, whatever the weights."""
         cohort, options = self.weighted.cohort, self.weighted.options
-        rng = stream(options.rng, "overlap")
         return assess_overlap(
-            cohort.covariates.matrix, cohort.treatment, cohort.sample_weight, rng=rng, n_jobs=options.n_jobs
+            cohort.covariates.matrix, cohort.treatment, cohort.sample_weight, n_jobs=options.n_jobs
         )
 
     def overlap_verdict(self) -> OverlapReport:

@@ -12,7 +12,7 @@ from causalmatch.data.blocks import dense, take_rows
 from causalmatch.data.randomness import Keys, RowHasher, evenly_spaced
 from causalmatch.data.scaling import Scaler
 from causalmatch.parallel import spans
-from causalmatch.representations.folds import N_FOLDS, CrossFitted, training_folds
+from causalmatch.representations.cross_fitting import N_FOLDS, CrossFitted, training_folds
 from causalmatch.representations.logit import LinearLogit
 
 MOST_ROWS_AN_ARM = 50_000
@@ -34,7 +34,7 @@ def cross_fitted_ridge(
     def fit_folds(prior_variance: float, tolerance: float) -> FloatArray:
         strength = prior_variance / max(scaler.row_norm**2, 1)
         for fold, model in enumerate(models):
-            model.set_params(**ridge_prior(strength), tol=tolerance)
+            model.set_params(**_ridge_prior(strength), tol=tolerance)
             _fit(model, design[folds != fold], treated[folds != fold])
         return np.array([np.r_[model.intercept_, model.coef_[0]] for model in models])
 
@@ -52,7 +52,7 @@ def cross_fitted_ridge(
     return CrossFitted(hasher, [LinearLogit(scaler, fold).logit for fold in coefficients])
 
 
-def ridge_prior(variance: float) -> dict[str, float]:
+def _ridge_prior(variance: float) -> dict[str, float]:
     """The setting of `LogisticRegression` for a normal prior on its slopes. scikit-learn 1.10 renamed it."""
     return {"alpha": 1 / variance} if "alpha" in LogisticRegression().get_params() else {"C": variance}
 

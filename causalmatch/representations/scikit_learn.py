@@ -9,13 +9,13 @@ from scipy import sparse, special
 from sklearn import base
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline
-from sklearn.utils import get_tags
 
 from causalmatch.contracts import Block, BoolArray, FloatArray, IntArray, Matrix
-from causalmatch.data.blocks import dense, require_local, take_rows
+from causalmatch.data.blocks import require_local, take_rows
 from causalmatch.data.randomness import RowHasher, row_keys
 from causalmatch.exceptions import DataError, require_memory, spelled
-from causalmatch.representations.folds import N_FOLDS, CrossFitted, training_folds
+from causalmatch.learners.scikit_learn import seeded_clone, stays_sparse, stored_copy
+from causalmatch.representations.cross_fitting import N_FOLDS, CrossFitted, training_folds
 
 
 @dataclass
@@ -113,11 +113,8 @@ class _Fitted:
     def on(
         cls, model: Any, exog: Matrix, treatment: BoolArray, rows: IntArray, rng: np.random.Generator
     ) -> Self:
-        model = base.clone(model)
-        seeds = [name for name, value in model.get_params().items() if _is_missing_seed(name, value)]
-        if seeds:
-            model.set_params(**{name: int(rng.integers(2**31)) for name in seeds})
-        takes_sparse = sparse.issparse(exog) and _accepts_sparse(model)
+        model = seeded_clone(model, rng)
+        takes_sparse = stays_sparse(model, exog)
         if not takes_sparse:
             require_memory(
                 8 * len(rows) * exog.shape[1],
@@ -129,13 +126,8 @@ class _Fitted:
         return fitted
 
     def prepare(self, block: Block) -> Any:
-        """A copy in the storage of the fit, since a model with `copy=False` writes to its input."""
-        if not self.takes_sparse:
-            return np.array(dense(block))
-        prepared = sparse.csr_matrix(block, copy=True)
-        # Trees refuse 64-bit indices.
-        prepared.indices, prepared.indptr = sparse.safely_cast_index_arrays(prepared)
-        return prepared
+        """A copy in the storage of the fit."""
+        return stored_copy(block, self.takes_sparse)
 
     def logit(self, block: Block) -> FloatArray:
         """The log-odds of treatment, or the margin of a classifier that gives no probabilities."""
@@ -150,14 +142,6 @@ class _Fitted:
 
 def _content_order(exog: Matrix, treatment: BoolArray) -> IntArray:
     return np.lexsort((treatment, row_keys(exog)))
-
-
-def _is_missing_seed(name: str, value: object) -> bool:
-    return value is None and name.rpartition("__")[2] == "random_state"
-
-
-def _accepts_sparse(model: Any) -> bool:
-    return isinstance(model, base.BaseEstimator) and get_tags(model).input_tags.sparse
 
 
 def _last_step(model: Any) -> Any:

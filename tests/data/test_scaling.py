@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from causalmatch.data.randomness import row_keys
+from causalmatch.data.randomness import Shuffle, row_keys
 from causalmatch.data.scaling import Scaler
 
 seeds = st.integers(0, 2**32)
@@ -49,3 +49,14 @@ def test_row_keys_follow_the_content_alone(seed):
     np.testing.assert_array_equal(row_keys(sparse.csr_array(x)), keys)
     np.testing.assert_array_equal(keys[:, None] == keys, (x[:, None] == x).all(axis=2))
     assert not np.isin(row_keys(x, seed=1), keys).any()
+
+
+@given(seed=st.integers(0, 1000))
+def test_the_shuffle_ignores_the_order_and_the_signs_of_columns(seed):
+    rng = np.random.default_rng(seed)
+    exog = np.column_stack([rng.normal(size=60), rng.random((60, 2)) < 0.3, rng.poisson(1, 60)])
+    treatment, endog, order = rng.random(60) < 0.4, rng.normal(size=60), rng.permutation(60)
+    first = Shuffle.of(exog, treatment, endog)
+    second = Shuffle.of(sparse.csr_array(1 - exog[order, ::-1]), treatment[order], endog[order])
+    np.testing.assert_array_equal(second.rank, first.rank[order])
+    assert all(np.ptp(np.bincount(first.folds(4)[arm])) <= 1 for arm in (treatment, ~treatment))

@@ -9,7 +9,7 @@ from causalmatch.diagnostics.overlap import assess_overlap
 
 
 def assess(matrix, treatment, **options):
-    return assess_overlap(matrix, treatment, np.ones(len(treatment)), rng=np.random.default_rng(0), **options)
+    return assess_overlap(matrix, treatment, np.ones(len(treatment)), **options)
 
 
 def report(overlap, estimand):

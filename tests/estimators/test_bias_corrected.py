@@ -199,7 +199,8 @@ def test_the_methods_for_many_rows_agree_with_those_for_few(monkeypatch, wide):
     monkeypatch.setattr(blend, "JUDGING_ROWS", 200)
     monkeypatch.setattr(process, "WIDEST_LINEAR", 1 if wide else 10)
     approximate = fit(endog, sparse.csr_array(exog), treatment)
-    np.testing.assert_allclose(numbers(approximate), numbers(exact), atol=0.15 * exact.bse["ATE"])
+    # The two also have other folds.
+    np.testing.assert_allclose(numbers(approximate), numbers(exact), atol=0.3 * exact.bse["ATE"])
 
 
 @pytest.mark.parametrize("slope", [0.0, 0.5])

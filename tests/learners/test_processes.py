@@ -17,7 +17,7 @@ def training():
     exog = rng.normal(size=(90, 4))
     treatment = exog[:, 0] + rng.normal(size=90) > 0
     endog = np.sin(exog[:, 0]) + exog[:, 1] * exog[:, 2] + 0.5 * rng.normal(size=90)
-    return Training.from_sample(Sample(endog, exog, treatment, "ate", None, None, None, None), rng)
+    return Training.from_sample(Sample(endog, exog, treatment, "ate", None, None, None, None))
 
 
 @pytest.fixture(scope="module", params=[False, True], ids=["kernel", "ridge"])

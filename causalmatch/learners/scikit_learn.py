@@ -1,4 +1,4 @@
-"""Any scikit-learn regressor as the outcome model, cross-fitted in each arm."""
+"""scikit-learn models: copies that repeat their results, and any regressor as the outcome model."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.dummy import DummyRegressor
 from sklearn.utils import get_tags
 
-from causalmatch.contracts import BoolArray, FloatArray, Sample
+from causalmatch.contracts import Block, BoolArray, FloatArray, Matrix, Sample
 from causalmatch.data.blocks import dense, require_local, take_rows
 from causalmatch.data.scaling import Scaler
 from causalmatch.exceptions import require_memory
@@ -38,25 +38,42 @@ class RegressorPair:
 
     def features(self, block: Any) -> Any:
         """A fresh copy of the block, standardised and stored as the regressors were fitted."""
-        shifted = self.scaler.shift(block)
-        if not self.takes_sparse:
-            return dense(shifted).round(DECIMALS)
-        stored = sparse.csr_matrix(shifted)
-        stored.data = stored.data.round(DECIMALS)
-        # Trees refuse 64-bit indices.
-        stored.indices, stored.indptr = sparse.safely_cast_index_arrays(stored)
+        stored = stored_copy(self.scaler.shift(block), self.takes_sparse)
+        values = stored.data if self.takes_sparse else stored
+        values.round(DECIMALS, out=values)
         return stored
+
+
+def seeded_clone(model: Any, rng: np.random.Generator) -> Any:
+    """An unfitted copy, with each missing `random_state` drawn from `rng`."""
+    model = clone(model)
+    missing = [
+        name for name, value in model.get_params().items() if value is None and name.endswith("random_state")
+    ]
+    return model.set_params(**{name: int(rng.integers(2**31)) for name in missing}) if missing else model
+
+
+def stays_sparse(model: Any, matrix: Matrix) -> bool:
+    """Whether the matrix is sparse, and the model takes that."""
+    return sparse.issparse(matrix) and isinstance(model, BaseEstimator) and get_tags(model).input_tags.sparse
+
+
+def stored_copy(block: Block, as_sparse: bool) -> Any:
+    """A copy, since a model with `copy=False` writes to its input."""
+    if not as_sparse:
+        return np.array(dense(block))
+    stored = sparse.csr_matrix(block, copy=True)
+    # Trees refuse 64-bit indices.
+    stored.indices, stored.indptr = sparse.safely_cast_index_arrays(stored)
+    return stored
 
 
 def fit_regressor(regressor: Any, sample: Sample, rng: np.random.Generator) -> Regression:
     """Cross-fit copies of `regressor`, seeded from `rng` where it has no seed of its own."""
     require_local(sample.exog, f"The outcome_model {type(regressor).__name__}")
-    training, regressor = Training.from_sample(sample, rng), clone(regressor)
-    for name, value in regressor.get_params().items():
-        if value is None and name.endswith("random_state"):
-            regressor.set_params(**{name: int(rng.integers(2**31))})
+    training, regressor = Training.from_sample(sample), seeded_clone(regressor, rng)
     # Not every regressor may be fitted from several threads at once.
-    fit = CrossFit.fit(training, partial(_learn, regressor), training.rank % FOLDS, 1)
+    fit = CrossFit.fit(training, partial(_learn, regressor), training.folds(FOLDS), 1)
     means, name = fit.means(), type(regressor).__name__
     if not np.isfinite(means).all():
         raise ValueError(f"The outcome_model {name} predicted missing or infinite values. Choose another.")
@@ -65,8 +82,7 @@ def fit_regressor(regressor: Any, sample: Sample, rng: np.random.Generator) -> R
 
 
 def _learn(regressor: Any, training: Training, among: BoolArray) -> RegressorPair:
-    accepts_sparse = isinstance(regressor, BaseEstimator) and get_tags(regressor).input_tags.sparse
-    pair = RegressorPair(training.scaler, accepts_sparse and sparse.issparse(training.exog), [])
+    pair = RegressorPair(training.scaler, stays_sparse(regressor, training.exog), [])
     for in_arm in training.in_arm.T:
         rows = training.subsample(len(among), among & in_arm)
         if len(rows) < LEAST_ROWS:

@@ -1,4 +1,4 @@
-"""Cross-fitting in which a row's fold follows from its covariates, so that new rows have folds too."""
+"""Cross-fitting of a score. A row's fold is its key's remainder, so that new rows have folds too."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from causalmatch.contracts import Block, FloatArray, IntArray
-from causalmatch.data.randomness import Keys, RowHasher
+from causalmatch.data.randomness import Keys, RowHasher, by_fold
 
 N_FOLDS = 5
 COMMON_PATTERN = 2 * N_FOLDS
@@ -21,11 +21,7 @@ class CrossFitted:
 
     def logit(self, block: Block) -> FloatArray:
         """The log-odds of treatment for a block of rows, shape (rows,)."""
-        folds = self.hasher.keys(block) % N_FOLDS
-        logit = np.empty(len(folds))
-        for fold in np.unique(folds):
-            logit[folds == fold] = self.models[fold](block[folds == fold])
-        return logit
+        return by_fold(self.models, block, self.hasher.keys(block) % N_FOLDS)
 
 
 def training_folds(sorted_keys: Keys) -> IntArray:

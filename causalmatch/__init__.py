@@ -12,6 +12,7 @@ from causalmatch.estimators.bias_corrected import BiasCorrected
 from causalmatch.estimators.difference import Difference
 from causalmatch.exceptions import CausalMatchWarning, DataError, PluginError, PluginWarning, TooLargeError
 from causalmatch.hookspecs import hookimpl
+from causalmatch.methods.balanced import Balanced
 from causalmatch.methods.study import Study
 from causalmatch.registry import list_plugins
 from causalmatch.representations.euclidean import Euclidean
@@ -32,6 +33,7 @@ __all__ = [
     "RHPT",
     "Anchor",
     "AnchorRegression",
+    "Balanced",
     "BiasCorrected",
     "CausalMatchWarning",
     "DataError",

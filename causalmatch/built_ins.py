@@ -7,6 +7,7 @@ from causalmatch.contracts import Estimator, Representation
 from causalmatch.estimators.bias_corrected import BiasCorrected
 from causalmatch.estimators.difference import Difference
 from causalmatch.hookspecs import hookimpl
+from causalmatch.methods.balanced import Balanced
 from causalmatch.methods.nearest import Nearest, Optimal
 from causalmatch.methods.study import Method
 from causalmatch.representations.euclidean import Euclidean
@@ -35,7 +36,7 @@ def causalmatch_representations() -> dict[str, Callable[[], Representation]]:
 
 @hookimpl
 def causalmatch_methods() -> dict[str, Callable[[], Method]]:
-    return {"nearest": Nearest, "optimal": Optimal}
+    return {"balanced": Balanced, "nearest": Nearest, "optimal": Optimal}
 
 
 @hookimpl

@@ -45,6 +45,7 @@ class Traits:
     thread_safe : a representation's `transform` may run on several threads
     needs_matches : an estimator reads `sample.matches`, so a design of weights alone is refused
     replace : the only setting of that option which a method works with, if there is one
+    balances : a method's matches balance the covariates already, so the default estimator leaves their weights alone
     exempt_checks : the conformance checks to skip
     """
 
@@ -52,6 +53,7 @@ class Traits:
     thread_safe: bool = False
     needs_matches: bool = True
     replace: bool | None = None
+    balances: bool = False
     exempt_checks: Sequence[str] = ()
 
     @classmethod
@@ -276,6 +278,10 @@ class Sample:
         The values that the calipers limit.
     strata_in_exog : bool
         Whether the columns that make the strata are all covariates too.
+    balanced : bool
+        Whether the method declares that it `balances`.
+    conditional : bool
+        Whether the interval is for the effect in these rows, given their covariates.
     """
 
     endog: FloatArray
@@ -291,6 +297,8 @@ class Sample:
     strata: IntArray | None = None
     caliper_values: FloatArray | None = None
     strata_in_exog: bool = False
+    balanced: bool = False
+    conditional: bool = False
 
     @cached_property
     def in_arm(self) -> BoolArray:
@@ -358,6 +366,10 @@ class Estimate:
         Serves `results.predict_outcomes`, which otherwise matches the new rows.
     residuals : (n,) floats, optional
         Each row's out-of-sample residual in its own arm, for `results.sensitivity`.
+    fitted : (n, 2) floats, optional
+        Each row's expected outcome, untreated and treated. Becomes `results.fittedvalues`.
+    weights : (n,) floats, optional
+        Those that the estimate used, if not `sample.weights`, on the same scale. Becomes `results.weights`.
     arms : ArmTerms, optional
     details : mapping
         Labels and texts for the summary.
@@ -370,6 +382,8 @@ class Estimate:
     unit_effects: FloatArray | None = None
     outcome_model: OutcomeModel | None = None
     residuals: FloatArray | None = None
+    fitted: FloatArray | None = None
+    weights: FloatArray | None = None
     arms: ArmTerms | None = None
     details: Mapping[str, str] = field(default_factory=dict)
 

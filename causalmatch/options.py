@@ -37,9 +37,9 @@ class DesignOptions:
 
     representation: Any = "rhpt"
     estimand: Estimand = "ate"
-    n_neighbors: int = 1
+    n_neighbors: int | None = None
     replace: bool = True
-    method: Any = "nearest"
+    method: Any = "auto"
     exact: Any = None
     caliper: Mapping[Hashable, float] | None = None
     caliper_units: str = "sd"
@@ -76,7 +76,8 @@ class DesignOptions:
         check_choice("estimand", self.estimand, ("ate", "att", "atc"))
         check_choice("caliper_units", self.caliper_units, ("sd", "raw"))
         check_choice("missing", self.missing, ("raise", "drop"))
-        check_count("n_neighbors", self.n_neighbors)
+        if self.n_neighbors is not None:
+            check_count("n_neighbors", self.n_neighbors)
         if self.n_jobs not in (None, -1):
             check_count("n_jobs", self.n_jobs)
         if not isinstance(self.replace, bool | np.bool_):

@@ -34,7 +34,7 @@ def predict_outcomes(fit: Fit, exog: Any) -> pd.DataFrame:
         require_matches(weighted, "Without an outcome model, a prediction")
         constraints = cohort.constraints_of(exog, matrix.shape[0], weighted.options)
         outcomes = weighted.study.space.matched_means(
-            matrix, constraints, fit.endog.to_numpy(), cohort.sample_weight
+            matrix, constraints, fit.endog.to_numpy(), cohort.sample_weight, weighted.method.instance
         )
         if unmatched := np.isnan(outcomes).any(axis=1).sum():
             warn(

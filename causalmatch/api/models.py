@@ -40,11 +40,13 @@ class Design:
         classifier or transformer, or your own scores.
     estimand : "ate", "att" or "atc"
     n_neighbors : int
-        Matches for each unit. With replacement, all that tie with the last one share the weight.
+        Matches for each unit, by default 1. With replacement, all that tie with the last one share the weight.
     replace : bool
         False needs the "att" or the "atc".
     method : name or instance
-        "nearest"; "optimal", which finds the least total distance without replacement; or a plugin.
+        "balanced" spreads each unit over its near rows so that the covariates balance. "nearest" takes the
+        nearest alone, and "optimal" finds the least total distance without replacement. Also takes a plugin.
+        "auto" is "balanced" for RHPT, and "nearest" for other representations, `n_neighbors` or `replace=False`.
     exact : column names, or (n,) stratum labels
     caliper : mapping
         The largest gap allowed in each named column, or in the logit of the "propensity" score.
@@ -68,9 +70,9 @@ class Design:
         *,
         representation: Any = "rhpt",
         estimand: str = "ate",
-        n_neighbors: int = 1,
+        n_neighbors: int | None = None,
         replace: bool = True,
-        method: Any = "nearest",
+        method: Any = "auto",
         exact: Any = None,
         caliper: Mapping[Hashable, float] | None = None,
         caliper_units: str = "sd",
@@ -162,7 +164,7 @@ class Design:
 
     def balance(self) -> pd.DataFrame:
         """Standardised differences, means, variance ratios and eCDF distances, before and after matching."""
-        return self._report.balance()
+        return self._report.balance.copy()
 
     def sample_sizes(self) -> pd.DataFrame:
         """Counts and effective sample sizes of each arm, before and after matching."""
@@ -174,7 +176,7 @@ class Design:
 
     def plot_balance(self, *, ax: "Axes | None" = None, limit: int = 30, threshold: float = 0.1) -> "Axes":
         """A Love plot of the standardised differences, of at most `limit` covariates."""
-        return love_plot(self._report.mean_balance, ax=ax, limit=limit, threshold=threshold)
+        return love_plot(self._report.distinct_balance, ax=ax, limit=limit, threshold=threshold)
 
     def plot_overlap(self, *, ax: "Axes | None" = None) -> "Axes":
         """The propensity scores of both arms, before and after matching."""
@@ -192,13 +194,14 @@ class Design:
         estimator: Any = "bias_corrected",
         cov_type: str | None = None,
         cov_kwds: Mapping[str, Any] | None = None,
+        target: str = "population",
     ) -> MatchingResults[Self]:
         """Estimate the effect on an outcome: (n,) numbers, or a column's name. See `Matching.fit` for options.
 
         Under `missing="drop"`, rows that miss the outcome are dropped and the rest are matched again.
         `results.design` is the design that was used.
         """
-        options, weighted = FitOptions.read(estimator, cov_type, cov_kwds), self._weighted
+        options, weighted = FitOptions.read(estimator, cov_type, cov_kwds, target), self._weighted
         cohort, outcome = weighted.cohort.with_outcome(endog, weighted.options.missing)
         design = self if cohort is weighted.cohort else self._of(weigh(cohort, weighted.options))
         return design._results(outcome, options)
@@ -288,6 +291,7 @@ class Matching:
         estimator: Any = "bias_corrected",
         cov_type: str | None = None,
         cov_kwds: Mapping[str, Any] | None = None,
+        target: str = "population",
     ) -> MatchingResults[Design]:
         """Estimate the effect.
 
@@ -301,8 +305,11 @@ class Matching:
         cov_kwds : mapping
             `n_neighbors` (Abadie-Imbens, by default 4), `groups` (cluster and bootstrap: a column name or
             labels) and `reps` (bootstrap, by default 2,000).
+        target : "population" or "sample"
+            Whose effect the interval is for: that of the population which the rows were drawn from, or the mean
+            expected effect in these rows, given their covariates. The estimate is the same.
         """
-        options = FitOptions.read(estimator, cov_type, cov_kwds)
+        options = FitOptions.read(estimator, cov_type, cov_kwds, target)
         return self.design._results(self._endog, options)
 
 

@@ -14,12 +14,13 @@ from causalmatch.data.cohort import Cohort, read_clusters
 from causalmatch.data.randomness import stream
 from causalmatch.distributed.backend import DaskBackend
 from causalmatch.distributed.workers import Workers
-from causalmatch.exceptions import PluginError, flag
+from causalmatch.exceptions import PluginError, check_choice, flag
 from causalmatch.inference.variance import CovRequest, Uncertainty, measure_uncertainty
 from causalmatch.methods.study import WeightedStudy
 from causalmatch.options import DesignOptions
 from causalmatch.registry import resolve, resolve_representation
 from causalmatch.reporting.exports import require_matches
+from causalmatch.representations.rhpt import RHPT
 
 
 @dataclass(frozen=True)
@@ -28,13 +29,19 @@ class FitOptions:
 
     estimator: Component
     request: CovRequest
+    target: str
 
     @classmethod
     def read(
-        cls, estimator: Any, cov_type: str | None = None, cov_kwds: Mapping[str, Any] | None = None
+        cls,
+        estimator: Any,
+        cov_type: str | None = None,
+        cov_kwds: Mapping[str, Any] | None = None,
+        target: str = "population",
     ) -> Self:
         """Check the options that a user gave."""
-        return cls(resolve("estimator", estimator), CovRequest.read(cov_type, cov_kwds))
+        check_choice("target", target, ("population", "sample"))
+        return cls(resolve("estimator", estimator), CovRequest.read(cov_type, cov_kwds), target)
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,11 @@ class Fit:
     options: FitOptions
     estimate: Estimate
     uncertainty: Uncertainty
+
+    @property
+    def weights(self) -> FloatArray:
+        """The weights behind the estimate, on the scale of `Sample.weights`."""
+        return self.weighted.weighting.weights if self.estimate.weights is None else self.estimate.weights
 
     @property
     def is_binary(self) -> bool:
@@ -69,7 +81,11 @@ def read_options(given: Mapping[str, Any]) -> DesignOptions:
 
 def components(options: DesignOptions) -> tuple[Component, Component]:
     """A fresh method and a fresh representation."""
-    return resolve("method", options.method), resolve_representation(options.representation)
+    method, representation = options.method, resolve_representation(options.representation)
+    if isinstance(method, str) and method == "auto":
+        plain = isinstance(representation.instance, RHPT) and options.n_neighbors is None and options.replace
+        method = "balanced" if plain else "nearest"
+    return resolve("method", method), representation
 
 
 def weigh(cohort: Cohort, options: DesignOptions) -> WeightedStudy:
@@ -85,8 +101,12 @@ def fit_effect(weighted: WeightedStudy, endog: pd.Series, options: FitOptions) -
         require_matches(weighted, f"The estimator {name!r}")
     request.check_design(has_sets=weighting.sets is not None, has_matches=weighting.matches is not None)
     sample = as_sample(weighted, endog.to_numpy(), request.groups)
-    sample = replace(sample, exog=as_accepted(sample.exog, estimator))
+    sample = replace(sample, exog=as_accepted(sample.exog, estimator), conditional=options.target == "sample")
     estimate = _checked(estimator.estimate(sample, rng=stream(seed, "estimator")), name, len(endog))
+    if sample.conditional and estimate.arms is None:
+        raise ValueError(
+            f'The estimator {name!r} gives no interval for target="sample". Leave target at its default.'
+        )
     uncertainty = measure_uncertainty(
         estimate,
         name,
@@ -117,6 +137,7 @@ def as_sample(weighted: WeightedStudy, endog: FloatArray, groups: Any = None) ->
         read_only(constraints.strata),
         read_only(constraints.caliper_values),
         set(cohort.tables.get("exact", ())) <= set(cohort.covariates.inputs or cohort.covariates.names),
+        Traits.of(weighted.method.instance).balances,
     )
 
 
@@ -128,7 +149,7 @@ def _checked(estimate: object, name: str, n_rows: int) -> Estimate:
     if estimate.variance is not None and estimate.variance < 0:
         raise PluginError(f"The estimator {name!r} gave the negative variance {estimate.variance!r}.")
     by_row: dict[str, Any] = {}
-    for field in ("influence", "unit_effects", "residuals"):
+    for field in ("influence", "unit_effects", "residuals", "weights"):
         if (values := getattr(estimate, field)) is not None:
             if np.shape(values) != (n_rows,):
                 raise PluginError(

@@ -1,6 +1,7 @@
 """The results of a matching estimate: plain data over a fit."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -10,8 +11,10 @@ from causalmatch.api.follow_ups import measure_seed_spread, predict_outcomes
 from causalmatch.api.pipeline import Fit
 from causalmatch.api.sensitivity import analyse_sensitivity
 from causalmatch.estimators.difference import Difference
+from causalmatch.exceptions import spelled
 from causalmatch.inference.ratios import effect_measures
 from causalmatch.inference.variance import ARMS
+from causalmatch.methods.study import with_mean_one
 from causalmatch.reporting.design import DesignReport
 from causalmatch.reporting.seed_spread import SeedSpread
 from causalmatch.reporting.sensitivity import Sensitivity
@@ -76,6 +79,34 @@ class MatchingResults(Results, Generic[DesignType]):
             np.where(weighted.weighting.target > 0, effects, np.nan), np.nan, "ite"
         )
 
+    @property
+    def weights(self) -> pd.Series:
+        """The weights behind the estimate. They are `design.weights`, unless the summary says otherwise."""
+        cohort = self._fit.weighted.cohort
+        return cohort.rows.spread(with_mean_one(self._fit.weights, cohort.treatment), 0.0, "weights")
+
+    def balance(self) -> pd.DataFrame:
+        """As `design.balance()`, under `weights`."""
+        return self._balance.copy()
+
+    @property
+    def fittedvalues(self) -> pd.DataFrame:
+        """Each supplied row's expected outcome out of sample, in the columns "control" and "treated"."""
+        fitted, rows = self._fit.estimate.fitted, self._fit.weighted.cohort.rows
+        if fitted is None:
+            raise AttributeError(f"The estimator {self.origins['estimator'].name!r} has no outcome model.")
+        return pd.concat(
+            [rows.spread(values, np.nan, arm) for arm, values in zip(ARMS, fitted.T, strict=True)], axis=1
+        )
+
+    @property
+    def resid(self) -> pd.Series:
+        """Each supplied row's outcome, less its entry of `fittedvalues` for its own arm."""
+        cohort = self._fit.weighted.cohort
+        control, treated = self.fittedvalues.to_numpy()[cohort.rows.kept].T
+        residuals = self.endog.to_numpy() - np.where(cohort.treatment, treated, control)
+        return cohort.rows.spread(residuals, np.nan, "resid")
+
     def predict_outcomes(self, exog: Any) -> pd.DataFrame:
         """The expected outcomes of new rows, in the columns "control" and "treated".
 
@@ -138,12 +169,17 @@ class MatchingResults(Results, Generic[DesignType]):
         """The estimate, how it was made and how far to trust it, as text, HTML or LaTeX."""
         facts = {"Outcome": str(self.endog.name)} | self._report.facts()
         facts |= {"Estimator": self._fit.options.estimator.describe(), **self._fit.estimate.details}
-        facts |= {"Standard error": self._describe_error(), "Seed": str(self._fit.weighted.options.rng)}
+        facts["Standard error"] = self._describe_error()
+        if self._fit.options.target == "sample":
+            facts["Interval for"] = "the mean expected effect in these rows, given their covariates"
+        facts["Seed"] = str(self._fit.weighted.options.rng)
         frames, notes = [params_table(self, alpha)], self._report.notes()
         if self._fit.uncertainty.obstacle is not None:
             notes.insert(0, f"There is no standard error, because {self._fit.uncertainty.obstacle}.")
         elif isinstance(self._fit.options.estimator.instance, Difference):
             notes += self._uncorrected_notes()
+        if self._fit.estimate.weights is not None:
+            notes.append(self._reweighting_note())
         if self._fit.is_binary:
             risks, measures = self.outcome_means, self.effect_measures(alpha)
             facts["Risks"] = f"{risks['treated']:.4f} with treatment, {risks['control']:.4f} without"
@@ -155,6 +191,19 @@ class MatchingResults(Results, Generic[DesignType]):
                     "A ratio is left blank because an estimated risk isn't strictly between 0 and 1."
                 )
         return Summary(f"Matching estimate of the {self.params.index[0]}", facts, frames, notes)
+
+    @cached_property
+    def _balance(self) -> pd.DataFrame:
+        if self._fit.estimate.weights is None:
+            return self._report.balance
+        return self._report.balance_under(self._fit.weights)
+
+    def _reweighting_note(self) -> str:
+        shown = spelled("results.weights and results.balance()", r="weights(fit) and fit$balance")
+        return (
+            "The estimate's weights differ from the design's: the estimator tilts the matches towards balance, "
+            f"which leaves a largest SMD of {self._balance['smd_after'].abs().max():.2f}. {shown} show them."
+        )
 
     def _uncorrected_notes(self) -> list[str]:
         matches = self._fit.weighted.weighting.matches

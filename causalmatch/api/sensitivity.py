@@ -47,9 +47,9 @@ def analyse_sensitivity(
 def _obstacle_to_rosenbaum(fit: Fit) -> str | None:
     weighting, arms = fit.weighted.weighting, fit.estimate.arms
     if weighting.matches is None:
-        return "they need matched pairs or sets, and this design has weights only"
+        return "they need pairs of units and matches, which this design doesn't have"
     if weighting.sets is None:
-        return "matching with replacement lets sets share units"
+        return "the design has no disjoint sets, and matching with replacement lets sets share units"
     if fit.options.request.groups is not None:
         return "the sets are not independent within groups"
     if np.ptp(weighting.matches.sample_weight) > 0:
@@ -84,7 +84,7 @@ def _omitted_variable(fit: Fit, alpha: float, shares: FloatArray) -> Sensitivity
         residuals = fit_effect(fit.weighted, fit.endog, FitOptions.read("bias_corrected")).estimate.residuals
     assert residuals is not None
     bound = BiasBound.of_weights(
-        weighting.weights, weighting.target, cohort.treatment, cohort.sample_weight, residuals
+        fit.weights, weighting.target, cohort.treatment, cohort.sample_weight, residuals
     )
     effect, critical = float(fit.estimate.effect), float(stats.t.isf(alpha / 2, estimates.df))
     chance = critical * float(estimates.errors[0])

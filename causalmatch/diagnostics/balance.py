@@ -14,6 +14,8 @@ from causalmatch.data.blocks import dense, map_blocks, map_columns
 from causalmatch.data.scaling import ROUNDING
 
 THRESHOLD = 0.1
+# Rubin's (2001) range for variance ratios is from one over this to this.
+LARGEST_RATIO = 2.0
 NAMED_IN_HEADLINE = 3
 MANY_COVARIATES = 20
 
@@ -50,13 +52,11 @@ def balance_table(
     weights: FloatArray,
     sample_weight: FloatArray,
     *,
-    distributions: bool = True,
     n_jobs: int | None = None,
 ) -> pd.DataFrame:
     """Balance statistics, with a row for each column of `matrix`, shape (n, p).
 
     `weights`, shape (n,), are the matching weights with the survey weights already in them.
-    `distributions=False` leaves out the eCDF distances, which sort every column.
 
     Returns
     -------
@@ -85,12 +85,11 @@ def balance_table(
         treated_part = np.average(treatment, weights=sample_weight)
         within = np.array([treated_part, 1 - treated_part]) @ moments.variance[:2]
         chance = np.where(sd > 0, np.sqrt(within * np.square(shares[:, 2:]).sum()) / sd, 0.0)
-    if distributions:
-        signed = np.ascontiguousarray((shares[:, 0::2] - shares[:, 1::2]).T)
-        bands = map_columns(partial(_band_distances, signed=signed), matrix, n_jobs=n_jobs)
-        mean, largest = np.concatenate(list(bands)).transpose(1, 2, 0)
-        statistics["ecdf_mean"] = np.where(moments.two_valued, largest, mean) * (moments.span > 0)
-        statistics["ecdf_max"] = largest * (moments.span > 0)
+    signed = np.ascontiguousarray((shares[:, 0::2] - shares[:, 1::2]).T)
+    bands = map_columns(partial(_band_distances, signed=signed), matrix, n_jobs=n_jobs)
+    mean, largest = np.concatenate(list(bands)).transpose(1, 2, 0)
+    statistics["ecdf_mean"] = np.where(moments.two_valued, largest, mean) * (moments.span > 0)
+    statistics["ecdf_max"] = largest * (moments.span > 0)
     columns = {
         f"{name}_{stage}": values
         for name, pair in statistics.items()
@@ -122,28 +121,48 @@ def worst_rows(table: pd.DataFrame, limit: int) -> pd.DataFrame:
     return table.iloc[np.argsort(-size, kind="stable")[:limit]]
 
 
-def balance_headline(table: pd.DataFrame, treatment: BoolArray, weights: FloatArray) -> list[str]:
-    """One to three sentences on the balance that a `balance_table` shows."""
-    before, after = table["smd_before"].abs(), table["smd_after"].abs()
-    n_over = int((after > THRESHOLD).sum())
-    if n_over == 0:
-        return [
-            f"Balance: no standardised mean difference (SMD) exceeds {THRESHOLD} after matching. "
-            f"The largest is {after.max():.2f}, and was {before.max():.2f} before."
+def balance_verdict(table: pd.DataFrame, treatment: BoolArray, weights: FloatArray) -> tuple[bool, list[str]]:
+    """Whether the means, distributions and variances of a `balance_table` all agree, and sentences that say so."""
+    before, after, gaps = table["smd_before"].abs(), table["smd_after"].abs(), table["ecdf_max_after"]
+    with np.errstate(divide="ignore"):
+        spreads = np.abs(np.log(table["variance_ratio_after"]))
+    # The SMD has judged the two-valued columns, which have no variance ratio, already.
+    shaped = table["variance_ratio_before"].notna()
+    means, shapes, variances = after > THRESHOLD, (gaps > THRESHOLD) & shaped, spreads > np.log(LARGEST_RATIO)
+    if means.any():
+        sentences = [
+            f"the standardised mean difference (SMD) exceeds {THRESHOLD} for {means.sum():,} of {len(table):,} "
+            f"covariate{'s' * (len(table) > 1)} after matching ({(before > THRESHOLD).sum():,} before).",
+            f"Worst: {named_worst(table['smd_after'][means], '+.2f')}.",
         ]
-    over = worst_rows(table, n_over)
-    # The two levels of a factor mirror each other, so one of them is enough.
-    mirrored = over[["smd_before", "smd_after"]].abs().round(9).duplicated().to_numpy()
-    worst = over["smd_after"][~mirrored].head(NAMED_IN_HEADLINE)
-    sentences = [
-        f"Imbalance: the standardised mean difference (SMD) exceeds {THRESHOLD} for {n_over:,} of "
-        f"{len(table):,} covariate{'s' * (len(table) > 1)} after matching "
-        f"({(before > THRESHOLD).sum():,} before).",
-        "Worst: " + ", ".join(f"{name} ({smd:+.2f})" for name, smd in worst.items()) + ".",
-    ]
-    if len(table) >= MANY_COVARIATES:
-        sentences.append(_against_chance(table, treatment, weights))
-    return sentences
+        if len(table) >= MANY_COVARIATES:
+            sentences.append(_against_chance(table, treatment, weights))
+    else:
+        sentences = [
+            f"no standardised mean difference (SMD) exceeds {THRESHOLD} after matching.",
+            f"The largest is {after.max():.2f}, and was {before.max():.2f} before.",
+        ]
+    if shapes.any():
+        sentences.append(
+            f"The distribution functions differ by more than {THRESHOLD} for {named_worst(gaps[shapes])}."
+        )
+    elif shaped.any():
+        sentences.append(f"The distribution functions differ by at most {gaps[shaped].max():.2f}.")
+    if variances.any():
+        ratios = named_worst(table["variance_ratio_after"][variances], size=spreads[variances])
+        sentences.append(f"One arm has over twice the variance of the other for {ratios}.")
+    balanced = not (means.any() or shapes.any() or variances.any())
+    label = "Balance" if balanced else "Imbalance" if means.any() else "Imbalance beyond the means"
+    return balanced, [f"{label}: {sentences[0]}", *sentences[1:]]
+
+
+def named_worst(values: pd.Series, form: str = ".2f", *, size: pd.Series | None = None) -> str:
+    """The few covariates with the largest `values`, or the largest `size`, and the number of the others."""
+    order = np.argsort(-np.abs((values if size is None else size).to_numpy()).round(6), kind="stable")
+    named = ", ".join(
+        f"{name} ({value:{form}})" for name, value in values.iloc[order[:NAMED_IN_HEADLINE]].items()
+    )
+    return named + f" and {len(values) - NAMED_IN_HEADLINE:,} more" * (len(values) > NAMED_IN_HEADLINE)
 
 
 def arm_shares(weights: FloatArray, arm: BoolArray) -> FloatArray:

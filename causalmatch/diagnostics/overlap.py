@@ -15,7 +15,7 @@ from causalmatch.data.randomness import Shuffle, by_fold
 from causalmatch.data.scaling import Scaler
 from causalmatch.exceptions import spelled
 from causalmatch.learners.boosting import BinnedTrees
-from causalmatch.learners.training import group_means
+from causalmatch.learners.training import group_means, promising_columns
 
 # A unit is alone where the other arm is this rare, both in number and for its size.
 RARITY = 1 / 20
@@ -28,6 +28,7 @@ FEWEST_TO_JUDGE = 20
 
 
 N_FOLDS = 3
+FEW_COLUMNS = 8
 ROWS_PER_ARM = (1_000, 10_000)
 VALUES_PER_ARM = 4_000_000
 # The variance that the logit is expected to have across units. It sets the ridge penalty.
@@ -177,15 +178,23 @@ def _held_out_logit(matrix: Matrix, treatment: BoolArray, *, n_jobs: int | None)
     )
     scores -= scores[sampled].mean(axis=0)
     # The upper bounds keep the logit finite where the arms are separated.
-    mix = _fit_logit(scores[sampled], treated, 0.0, [(LEAST_LINEAR_SLOPE, 2), (0, 2)])
+    mix = _fit_logit(scores[sampled], treated, 0.0, [(LEAST_LINEAR_SLOPE, 2), (0, 2), (0, 2)])
     return group_means(mix[0] + scores @ mix[1:], shuffle.pattern) + base - special.logit(treated.mean())
 
 
 def _fit_scores(
     block: Block, treated: BoolArray, scaler: Scaler, rows: IntArray
 ) -> Callable[[Block], FloatArray]:
-    """A function that gives the linear and the tree logit of each row, shape (rows, 2)."""
-    linear = _fit_logit(scaler.shift(block[rows]), treated[rows], scaler.variance.sum() / PRIOR_VARIANCE)
+    """A function that gives three logits of each row: linear in all columns, linear in a few, and from trees.
+
+    Among many idle columns the penalty shrinks every slope, so the few that part the arms get a fit of their own.
+    """
+    shifted, slopes = scaler.shift(block[rows]), np.zeros((block.shape[1], 2))
+    few, _ = promising_columns(block, scaler, rows, treated[rows] * 1.0, FEW_COLUMNS)
+    for fit, columns in enumerate((np.arange(block.shape[1]), few)):
+        penalty = scaler.variance[columns].sum() / PRIOR_VARIANCE
+        slopes[columns, fit] = _fit_logit(shifted[:, columns], treated[rows], penalty)[1:]
+    offsets = (shifted @ slopes).mean(axis=0)
     classifier = HistGradientBoostingClassifier(
         max_iter=10,
         learning_rate=0.5,
@@ -196,7 +205,7 @@ def _fit_scores(
         random_state=0,
     )
     trees = BinnedTrees.fit(classifier, block, scaler, rows, treated[rows])
-    return lambda new: np.column_stack([linear[0] + scaler.shift(new) @ linear[1:], trees.predict(new)])
+    return lambda new: np.column_stack([scaler.shift(new) @ slopes - offsets, trees.predict(new)])
 
 
 def _fit_logit(terms: Block, treated: BoolArray, penalty: float, bounds: Any = None) -> FloatArray:

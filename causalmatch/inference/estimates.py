@@ -64,7 +64,10 @@ class Estimates:
         return np.column_stack([self.values - reach, self.values + reach])
 
     def contrast(self, matrix: Any, labels: Sequence[str]) -> Self:
-        """The linear combinations `matrix @ values`. Each has the least degrees of freedom among its parts."""
+        """The linear combinations `matrix @ values`. Each has the least degrees of freedom among its parts.
+
+        A NaN among the estimates spreads to all of them, so `select` those that are needed first.
+        """
         matrix = np.atleast_2d(matrix)
         return type(self)(
             matrix @ self.values,
@@ -76,7 +79,14 @@ class Estimates:
 
     def select(self, *labels: str) -> Self:
         """Only the named estimates."""
-        return self.contrast(np.equal.outer(labels, self.labels) * 1.0, labels)
+        kept = [list(self.labels).index(label) for label in labels]
+        return type(self)(
+            self.values[kept],
+            labels,
+            None if self.influence is None else self.influence[:, kept],
+            None if self.extra is None else self.extra[np.ix_(kept, kept)],
+            self.df[kept] if np.ndim(self.df) else self.df,
+        )
 
     def transform(self, function: Callable[[FloatArray], FloatArray], slopes: FloatArray) -> Self:
         """`function` of each estimate, by the delta method. `slopes` are its derivatives at the values."""

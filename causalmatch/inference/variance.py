@@ -235,19 +235,24 @@ def _abadie_imbens(
     sample: Sample,
     neighborhoods: Callable[[int, IntArray], tuple[IntArray, sparse.csr_array]],
 ) -> Estimates:
-    """The two sums of Abadie and Imbens (2006): the spread of the unit effects, and the noise of reused rows."""
+    """The two sums of Abadie and Imbens (2006): the spread of the unit effects, and the noise of reused rows.
+
+    For the sample effect there is only the noise, of every row.
+    """
     arms, matches = estimate.arms, sample.matches
     assert arms is not None
     assert arms.outcomes is not None
     # `K² + 2KF - KK` is how much of a row's noise the spread of the unit effects leaves out.
     factors = matches.usage**2 + 2 * matches.usage * matches.focal - matches.usage_squared
+    if sample.conditional:
+        factors = sample.weights**2
     reused, noise = factors > 1e-12 * matches.usage**2, np.zeros(len(factors))
     for arm, rows in enumerate(sample.in_arm.T):
         if reused[rows].any():
             noise[rows] = _local_variances(
                 sample.endog[rows], *neighborhoods(arm, np.flatnonzero(reused[rows]))
             )
-    spread = matches.focal[:, None] * (arms.outcomes - arms.means)
+    spread = matches.focal[:, None] * (arms.outcomes - arms.means) * (not sample.conditional)
     reuse = np.sqrt(factors * reused * noise)[:, None] * sample.in_arm
     return _of_arms(point, Estimates(arms.means, ARMS, np.vstack([spread, reuse]) / matches.focal.sum()))
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 from scipy import sparse, special
@@ -81,6 +81,14 @@ class Encoder:
         return sparse.csr_array(block) if self.sparse_input else read_only(dense(block))
 
 
+@runtime_checkable
+class UnevenShares(Protocol):
+    """A method whose matches don't share a unit's weight evenly."""
+
+    def shares_for(self, near: Neighbors, arm: int, donors: Pool, rules: Rules) -> FloatArray:
+        """For new rows, the share of each of their candidates in `arm`, before survey weights and on any scale."""
+
+
 @dataclass(frozen=True)
 class Space:
     """All that a search needs, for the fitted rows and for new ones.
@@ -138,7 +146,7 @@ class Space:
         rules = Rules(
             metric=representation.metric,
             tolerance=_tie_tolerance(pools) if representation.metric == "euclidean" else 0.0,
-            n_neighbors=int(options.n_neighbors),
+            n_neighbors=int(options.n_neighbors or 1),
             widths=_caliper_widths(constraints, options),
             max_distance=np.inf if options.max_distance is None else float(options.max_distance),
             n_jobs=options.n_jobs,
@@ -195,16 +203,30 @@ class Space:
         return distances[which]
 
     def matched_means(
-        self, matrix: Matrix, constraints: Constraints, values: FloatArray, sample_weight: FloatArray
+        self,
+        matrix: Matrix,
+        constraints: Constraints,
+        values: FloatArray,
+        sample_weight: FloatArray,
+        method: object,
     ) -> FloatArray:
-        """For new rows, the mean of `values` over their nearest rows of each arm: shape (rows, 2), NaN if none."""
+        """For new rows, the mean of `values` over their matches in each arm: shape (rows, 2), and NaN if none.
+
+        They get as many matches as `method` searched for, and share between them as it says, or else evenly.
+        """
         _, (queries, _) = self._place(matrix, np.zeros(matrix.shape[0], bool), constraints)
+        rules = replace(
+            self.rules, n_neighbors=max((count for _, count in self.searches), default=self.rules.n_neighbors)
+        )
         means = np.full((len(queries.sizes), 2), np.nan)
         for arm, donors in enumerate(self.pools):
-            found = self._within_reach(nearest_groups(queries.shards, donors, self.rules))
+            found = self._within_reach(nearest_groups(queries.shards, donors, rules))
+            shares = method.shares_for(found, arm, donors, rules) if isinstance(method, UnevenShares) else 1
             total, mass = (
                 np.bincount(
-                    found.queries, np.bincount(donors.group, each[donors.rows])[found.indices], len(means)
+                    found.queries,
+                    shares * np.bincount(donors.group, each[donors.rows])[found.indices],
+                    len(means),
                 )
                 for each in (sample_weight * values, sample_weight)
             )

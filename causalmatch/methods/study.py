@@ -1,6 +1,6 @@
-"""What a design method sees, and the weights that it gives back, checked."""
+"""What a design method sees, and the running of one on a cohort."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol, Self
 
@@ -22,7 +22,8 @@ from causalmatch.contracts import (
 from causalmatch.data.blocks import as_accepted, map_blocks, read_only, stack_rows
 from causalmatch.data.cohort import Cohort, Constraints
 from causalmatch.data.randomness import Keys, row_keys, scramble, stream
-from causalmatch.exceptions import PluginError, flag, warn
+from causalmatch.exceptions import PluginError
+from causalmatch.methods.checks import check_constraints, checked_weighting, refuse_ignored_options
 from causalmatch.methods.space import Space
 from causalmatch.options import DesignOptions
 
@@ -86,9 +87,9 @@ class Study:
 
     @property
     def n_neighbors(self) -> int:
-        """The number of matches that the user wants for each unit."""
+        """The number of matches that the user wants for each unit, by default 1."""
         self.consulted.add("n_neighbors")
-        return int(self._options.n_neighbors)
+        return int(self._options.n_neighbors or 1)
 
     @property
     def replace(self) -> bool:
@@ -124,8 +125,19 @@ class Study:
 
     def pair(self, units: Any, matches: Any, distances: Any, shares: Any = 1.0) -> Matches:
         """Matches from a method's own pairs of row positions. A unit's `shares` are scaled to sum to 1."""
-        units, matches, distances, shares = np.broadcast_arrays(units, matches, distances, shares)
+        units, matches, distances, shares = map(
+            np.ravel, np.broadcast_arrays(units, matches, distances, shares)
+        )
         rows = np.arange(len(self.treatment))
+        if not (np.isin(units, rows).all() and np.isin(matches, rows).all()):
+            raise PluginError(
+                f"study.pair takes row positions from 0 to {len(rows) - 1:,}. Leave unmatched units out."
+            )
+        units, matches = units.astype(np.int64), matches.astype(np.int64)
+        if np.any(self.treatment[units] == self.treatment[matches]):
+            raise PluginError("study.pair got a unit whose match is in its own arm.")
+        if not np.all((distances >= 0) & (shares > 0) & np.isfinite(shares)):
+            raise PluginError("study.pair takes distances of at least 0, and positive, finite shares.")
         return Matches.from_links(rows, units, matches, distances, shares * 1.0, self.sample_weight)
 
     def tie_keys(self) -> Keys:
@@ -184,7 +196,10 @@ class WeightedStudy:
             study.consulted.add("replace")
         given = method.instance.design(study, rng=stream(options.rng, "method"))
         weighting = checked_weighting(given, cohort, options, method.origin.name)
-        _refuse_ignored_options(study.consulted, options, method.origin.name)
+        refuse_ignored_options(study.consulted, options, method.origin.name)
+        check_constraints(
+            weighting, cohort, options, study.space if options.caliper else None, method.origin.name
+        )
         used = representation if "representation" in study.consulted else None
         return cls(cohort, options, method, used, study, weighting)
 
@@ -218,7 +233,7 @@ class WeightedStudy:
             distances = space.least_distances(arm, space.pools[arm].group[lost & ~alone])
             outside = np.isnan(distances)
             far = ~outside & ~space.rules.within(distances, space.rules.max_distance)
-        rest = "method" if options.replace else "taken"
+        rest = "method" if options.replace or self.weighting.matches is None else "taken"
         reasons = {"exact": alone, "caliper": outside, "max_distance": far, rest: ~outside & ~far}
         return {reason: int(rows.sum()) for reason, rows in reasons.items() if rows.any()}
 
@@ -227,98 +242,3 @@ def with_mean_one(weights: FloatArray, treatment: BoolArray) -> FloatArray:
     """Weights as users see them: with mean 1 over the rows of each arm that have any."""
     arm = treatment.astype(np.intp)
     return weights / (np.bincount(arm, weights) / np.bincount(arm, weights > 0))[arm]
-
-
-def checked_weighting(given: object, cohort: Cohort, options: DesignOptions, method: str) -> Weighting:
-    """Refuse what breaks the contract of `Weighting`, fill in its defaults, and scale each arm to the target."""
-    subject, treatment = f"The method {method!r}", cohort.treatment
-    if not isinstance(given, Weighting):
-        raise PluginError(f"{subject} must return a cm.Weighting; got {given!r:.80}.")
-    matches = given.matches
-    if matches is not None:
-        if not isinstance(matches, Matches) or len(matches.group) != len(treatment):
-            raise PluginError(f"{subject} must take its matches from study.nearest or study.pair.")
-        if not matches.focal.any():
-            # The design says why, since the cause is in the user's constraints.
-            return Weighting.from_matches(matches)
-    weights = _amounts(given.weights, len(treatment), subject, "weights")
-    for arm, name in enumerate(("controls", "treated")):
-        if not weights[treatment == arm].any():
-            raise PluginError(f"{subject} gave all the {name} a weight of zero.")
-
-    in_estimand = np.isin(treatment, TARGET_ARMS[options.estimand])
-    default = cohort.sample_weight if options.estimand == "ate" else weights * in_estimand
-    target = default if given.target is None else given.target
-    target = _amounts(target, len(treatment), subject, "target weights") if matches is None else matches.focal
-    if target[~in_estimand].any() or not target.any():
-        raise PluginError(
-            f"{subject} must give a target among the units of the {options.estimand.upper()}, and no others."
-        )
-    if matches is None:
-        target = target / target[target > 0].mean()
-    weights = weights * (target.sum() / np.bincount(treatment, weights))[treatment.astype(np.intp)]
-    # An arm that is its own target needs no correction, which rounding would hide.
-    weights = np.where(np.isclose(weights, target, rtol=1e-12, atol=0), target, weights)
-    if matches is not None:
-        if not np.allclose(weights, matches.focal + matches.usage, rtol=1e-6):
-            raise PluginError(
-                f"{subject} gave weights that its matches don't add up to. Match each unit to the other arm, "
-                "and return cm.Weighting.from_matches(matches)."
-            )
-        weights = matches.focal + matches.usage
-    sets = None if given.sets is None else _numbered_sets(given.sets, weights > 0, treatment, subject)
-    return replace(given, weights=read_only(weights), target=read_only(target), sets=sets)
-
-
-def _amounts(values: Any, n_rows: int, subject: str, what: str) -> FloatArray:
-    """A copy in float64, with a largest value of at most 1 so that no sum overflows."""
-    try:
-        amounts = np.ma.filled(np.ma.asarray(values, np.float64), np.nan)
-    except (TypeError, ValueError):
-        raise PluginError(f"{subject} must give numbers as {what}; got {values!r:.80}.") from None
-    if amounts.shape != (n_rows,):
-        raise PluginError(
-            f"{subject} must give {what} for each of the {n_rows:,} rows; got shape {amounts.shape}."
-        )
-    for fault, rows in (
-        ("missing", np.isnan(amounts)),
-        ("infinite", np.isinf(amounts)),
-        ("negative", amounts < 0),
-    ):
-        if rows.any():
-            raise PluginError(f"{subject} gave {fault} {what} to {rows.sum():,} of the {n_rows:,} rows.")
-    return amounts / (amounts.max() or 1.0)
-
-
-def _numbered_sets(labels: Any, used: BoolArray, treatment: BoolArray, subject: str) -> IntArray:
-    if np.shape(labels) != used.shape:
-        raise PluginError(
-            f"{subject} must give a set for each of the {len(used):,} rows; got shape {np.shape(labels)}."
-        )
-    sets = np.full(len(used), -1)
-    sets[used] = pd.factorize(np.asarray(labels)[used], sort=True)[0]
-    if (sets[used] < 0).any() or set(sets[used & treatment]) != set(sets[used & ~treatment]):
-        raise PluginError(
-            f"{subject} must put each row that has weight in a set, and rows of both arms in each set."
-        )
-    return read_only(sets)
-
-
-def _refuse_ignored_options(consulted: set[str], options: DesignOptions, method: str) -> None:
-    given = {
-        "sample_weight": options.sample_weight is not None,
-        "exact": options.exact is not None,
-        "caliper": bool(options.caliper),
-        "max_distance": options.max_distance is not None,
-        "n_neighbors": options.n_neighbors != DesignOptions.n_neighbors,
-        "replace": not options.replace,
-    }
-    for name in (name for name in given if given[name] and name not in consulted):
-        option = flag(name, False) if name == "replace" else f"{name}="
-        raise ValueError(
-            f"The method {method!r} makes no use of {option}. Leave that out, or choose another method."
-        )
-    if "representation" not in consulted and not (
-        isinstance(options.representation, str) and options.representation == DesignOptions.representation
-    ):
-        warn(f"The method {method!r} measures no distances, so representation= has no effect.")

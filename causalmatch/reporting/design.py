@@ -6,8 +6,18 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from causalmatch.contracts import DISTRIBUTION, TARGET_ARMS
-from causalmatch.diagnostics.balance import balance_headline, balance_table, effective_sizes, worst_rows
+from causalmatch.contracts import DISTRIBUTION, TARGET_ARMS, FloatArray, Traits
+from causalmatch.data.frames import listed
+from causalmatch.diagnostics.balance import (
+    NAMED_IN_HEADLINE,
+    THRESHOLD,
+    balance_table,
+    balance_verdict,
+    effective_sizes,
+    named_worst,
+    weighted_moments,
+    worst_rows,
+)
 from causalmatch.diagnostics.overlap import Overlap, OverlapReport, assess_overlap
 from causalmatch.exceptions import DataError, spelled, warn
 from causalmatch.methods.study import WeightedStudy
@@ -15,6 +25,8 @@ from causalmatch.options import PROPENSITY
 from causalmatch.reporting.summary import Summary
 
 SUMMARY_COVARIATES = 25
+PROMISED_SMD = 0.05
+SEPARATING_GAP = 0.9
 ARM_NAMES = ("controls", "treated units")
 POPULATIONS = {"ate": "all units", "att": "the treated", "atc": "the controls"}
 MATCHED_POPULATIONS = {
@@ -44,23 +56,34 @@ class DesignReport:
         for note in self._loss_notes():
             warn(f"{note} Lost: {self._lost_units()}.")
 
-    def balance(self, *, distributions: bool = True) -> pd.DataFrame:
-        """The balance table."""
+    def balance_under(self, weights: FloatArray) -> pd.DataFrame:
+        """The balance table of any weights of the analysed rows."""
         cohort, options = self.weighted.cohort, self.weighted.options
+        matrix, names = cohort.covariates.with_every_level()
         return balance_table(
-            *cohort.covariates.with_every_level(),
+            matrix,
+            names,
             cohort.treatment,
             options.estimand,
-            self.weighted.weights,
+            weights,
             cohort.sample_weight,
-            distributions=distributions,
             n_jobs=options.n_jobs,
         )
 
     @cached_property
-    def mean_balance(self) -> pd.DataFrame:
-        """The balance table without the eCDF distances, which take the longest."""
-        return self.balance(distributions=False)
+    def balance(self) -> pd.DataFrame:
+        """The balance table, with a row for every level."""
+        return self.balance_under(self.weighted.weights)
+
+    @property
+    def mirrored(self) -> list[str]:
+        """The rows of a balance table that repeat another: the first level of each factor that has two."""
+        return list(self.weighted.cohort.covariates.complements.values())
+
+    @property
+    def distinct_balance(self) -> pd.DataFrame:
+        """The balance table as it is counted and drawn, without the mirrored rows."""
+        return self.balance.drop(self.mirrored)
 
     def sample_sizes(self) -> pd.DataFrame:
         """Counts and effective sizes."""
@@ -79,12 +102,14 @@ class DesignReport:
         """The verdict on overlap for the design's target, with a flag for each supplied row."""
         report = self.overlap.report(self.weighted.options.estimand, self.weighted.weighting.target)
         return replace(
-            report, supported=self.weighted.cohort.rows.spread(report.supported, False, "supported")
+            report,
+            message=f"{report.message} {self._separating_columns()}" if report.fails else report.message,
+            supported=self.weighted.cohort.rows.spread(report.supported, False, "supported"),
         )
 
     def summary(self) -> Summary:
         """What was matched and how well."""
-        table, notes = self.mean_balance, self.notes()
+        table, notes = self.distinct_balance, self.notes()
         if len(table) > SUMMARY_COVARIATES:
             notes.append(
                 f"These are the {SUMMARY_COVARIATES} least balanced of {len(table):,} covariates: "
@@ -137,8 +162,42 @@ class DesignReport:
 
     def notes(self) -> list[str]:
         """What every summary must say about the design."""
-        balance = balance_headline(self.mean_balance, self.weighted.cohort.treatment, self.weighted.weights)
-        return [*self._loss_notes(), " ".join(balance), self.overlap_verdict().message]
+        table, weighted = self.distinct_balance, self.weighted
+        balanced, sentences = balance_verdict(table, weighted.cohort.treatment, weighted.weights)
+        missed = table["smd_after"][table["smd_after"].abs() > PROMISED_SMD]
+        if Traits.of(weighted.method.instance).balances and len(missed) and missed.abs().max() <= THRESHOLD:
+            sentences.append(f"The SMD stays above {PROMISED_SMD} for {named_worst(missed, '+.2f')}.")
+        if weighted.weighting.matches is None and len(shifts := self._shifts_from_target()):
+            sentences.append(
+                f"The weighted arms are unlike the population of the {weighted.options.estimand.upper()}, by SMDs of "
+                f'{named_worst(shifts, "+.2f")}, so "difference" estimates the effect on another population.'
+            )
+        if not balanced:
+            sentences.append(
+                f"A model fitted to {spelled('matched_data()', r='matched_data(design)')} keeps this imbalance, "
+                "and lacks the default estimator's correction for it."
+            )
+        return [*self._loss_notes(), " ".join(sentences), self.overlap_verdict().message]
+
+    def _shifts_from_target(self) -> pd.Series:
+        """The SMDs above the threshold between both arms together, as weighted, and the target."""
+        covariates, weighting = self.weighted.cohort.covariates, self.weighted.weighting
+        shares = np.column_stack([each / each.sum() for each in (weighting.weights, weighting.target)])
+        moments = weighted_moments(covariates.matrix, shares, n_jobs=self.weighted.options.n_jobs)
+        sd = np.sqrt(moments.variance.max(axis=0))
+        shifts = pd.Series(
+            (moments.excess[0] - moments.excess[1]) / np.where(sd > 0, sd, np.inf), covariates.names
+        )
+        return shifts[shifts.abs() > THRESHOLD]
+
+    def _separating_columns(self) -> str:
+        gaps = self.distinct_balance["ecdf_max_before"]
+        if (separating := gaps[gaps > SEPARATING_GAP]).empty:
+            return f"The arms' distribution functions differ most for {named_worst(gaps.nlargest(NAMED_IN_HEADLINE))}."
+        return (
+            f"The arms are all but separated by {listed(separating.index, NAMED_IN_HEADLINE)} alone. "
+            "Leave out any column that is a row number or an identifier, or that follows from the treatment."
+        )
 
     def _population(self) -> str:
         weighted, estimand = self.weighted, self.weighted.options.estimand
@@ -194,12 +253,14 @@ class DesignReport:
             treated, controls = self.sample_sizes().loc["Matched (effective)"]
             return {"Effective sizes": f"{treated:,.1f} treated, {controls:,.1f} control"}
         counts = ((matches.weights > 0) @ np.bincount(matches.group))[matches.group]
-        if short := np.sum((counts > 0) & (counts < options.n_neighbors)):
+        if short := np.sum((counts > 0) & (counts < (options.n_neighbors or 1))):
             facts["Shortfall"] = (
                 f"{short:,} of the matched units got fewer than {options.n_neighbors} matches"
             )
         for arm in TARGET_ARMS[options.estimand][::-1] if weighting.sets is None else ():
             usage = matches.usage[self.weighted.cohort.treatment != arm]
+            if not usage.any():
+                continue
             most = f"{usage.max():,.2f}".rstrip("0").rstrip(".")
             facts[f"Reuse of {('controls', 'treated')[1 - arm]}"] = (
                 f"{np.count_nonzero(usage):,} of {len(usage):,} used, up to {most} time{'s' * (most != '1')}; "

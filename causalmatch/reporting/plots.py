@@ -18,9 +18,6 @@ VERMILION = "#D55E00"
 GREY = "#7F7F7F"
 
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 LONGEST_LABEL = 40
 
 

@@ -75,6 +75,9 @@ class _Checks:
             fits = outcomes.shape == (len(self.data.exog), 2) and np.isfinite(outcomes).all()
             require(fits, "outcome_model.predict must return finite outcomes of shape (rows, 2).")
 
+        if not Traits.of(self.instance).needs_matches:
+            self._run(replace(self._sample(self._design, self.data.endog), matches=None))
+
     def check_determinism(self) -> None:
         _require_same(
             self._run(self._sample(self._design, self.data.endog)),

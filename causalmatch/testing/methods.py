@@ -1,6 +1,7 @@
 """What every design method must do."""
 
 import pickle
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +14,7 @@ from causalmatch.api.models import Design, report_of
 from causalmatch.contracts import BoolArray, FloatArray, Traits
 from causalmatch.exceptions import PluginError
 from causalmatch.registry import resolve
-from causalmatch.testing.check_data import CheckData
+from causalmatch.testing.check_data import EFFECT, CheckData
 from causalmatch.testing.runner import ConformanceError, require, require_close, run_checks, shuffle
 
 METHOD_CHECKS = (
@@ -120,18 +121,28 @@ class _Checks:
     def check_survey(self) -> None:
         heavy = np.random.default_rng(3).random(len(self.data.treatment)) < 0.5
         if (design := self._unless_refused(sample_weight=1 + 3 * heavy)) is not None:
-            weighting = report_of(design).weighted.weighting
-            rows = weighting.target > 0
-            require(
-                weighting.weights[rows & heavy].mean() > 1.5 * weighting.weights[rows & ~heavy].mean(),
-                "Rows with four times the survey weight count for little more. Include study.sample_weight.",
-            )
+            for arm in self.data.treatment, ~self.data.treatment:
+                # Each arm's weighted share of such rows should be near four fifths, not a half.
+                require(
+                    np.average(heavy[arm], weights=design.weights[arm]) > 0.65 or design.matches is not None,
+                    "Rows with four times the survey weight count for little more. Include study.sample_weight.",
+                )
 
     def check_recovery(self) -> None:
         def estimate(treatment: BoolArray, endog: FloatArray) -> float:
             return float(self._design(None, treatment).estimate(endog, estimator="difference").params.iloc[0])
 
         self.data.require_recovery(estimate)
+        treated, outcome = self.data.simulated
+        weighting = report_of(self._design(None, treated)).weighted.weighting
+        confounder = outcome - EFFECT * treated
+        weighted, target = (
+            np.average(confounder, weights=each) for each in (weighting.weights, weighting.target)
+        )
+        require(
+            abs(weighted - target) < abs(confounder[treated].mean() - confounder[~treated].mean()) / 3,
+            "The weighted rows are unlike the population of the estimand. Weight them for study.estimand.",
+        )
 
     @cached_property
     def _weights(self) -> FloatArray:
@@ -143,10 +154,12 @@ class _Checks:
         return Design(exog, treatment, **{**self.options, **options}, method=self.instance)
 
     def _unless_refused(self, **options: Any) -> Design | None:
-        """A method may refuse an option, and one that never asks for it does so by itself."""
+        """A method may refuse an option by name, and one that never asks for it does so by itself."""
         try:
             return self._design(**options)
         except ValueError as error:
-            if isinstance(error, PluginError):
+            if isinstance(error, PluginError) or not re.search(
+                "exact|strat|survey|sample_weight", str(error)
+            ):
                 raise
             return None

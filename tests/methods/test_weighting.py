@@ -40,6 +40,8 @@ def simulate(seed=0, n=300):
 
 
 DATA = simulate()
+TREATED, CONTROLS = np.flatnonzero(DATA["t"]), np.flatnonzero(~DATA["t"])
+CROSSED = np.isin(np.arange(300), [TREATED[0], CONTROLS[1]])
 
 
 def design(method=KnownOdds(), data=DATA, **options):  # noqa: B008
@@ -142,6 +144,15 @@ def spoiled(value):
         (lambda study: np.ones(300), "must return a cm.Weighting"),
         (lambda study: cm.Weighting(np.ones(300), target=np.ones(300)), "units of the ATT"),
         (lambda study: cm.Weighting(np.ones(300), sets=study.treatment), "both arms in each set"),
+        (lambda study: cm.Weighting(np.ones(300), sets=np.arange(300) % 2 - 1), "in a set"),
+        (lambda study: cm.Weighting(pd.Series(1, range(1, 301))), "positions"),
+        (lambda study: study.pair([TREATED[0]], [-1], 0), "row positions"),
+        (lambda study: study.pair(TREATED[:1], TREATED[1:2], 0), "its own arm"),
+        (lambda study: study.pair(TREATED[:1], CONTROLS[:2], 0, [2, -1]), "positive"),
+        (
+            lambda study: cm.Weighting.from_matches(study.pair(TREATED[:2], CONTROLS[:2], 0), sets=CROSSED),
+            "with its matches",
+        ),
         (lambda study: cm.Weighting(np.ones(300), matches=study.nearest(1)), "don't add up"),
     ],
 )
@@ -231,3 +242,28 @@ def test_subclasses_are_exported_and_are_not_taken_for_matched_sets():
 
 def test_extending_weights_all_rows_afresh():
     pd.testing.assert_series_equal(design(data=DATA[:200]).extend(DATA[200:], "t").weights, design().weights)
+
+
+@pytest.mark.parametrize("options", [{"exact": "site"}, {"caliper": {"a": 0.1}}, {"replace": False}], ids=str)
+def test_pairs_that_break_a_constraint_are_refused(options):
+    def careless(study):
+        study.nearest(1)
+        return cm.Weighting.from_matches(study.pair(TREATED, CONTROLS[0], 1 + study.replace))
+
+    with pytest.raises(cm.PluginError, match=f"pairs that {next(iter(options))}"):
+        design(Returns(careless), **options)
+
+
+def test_a_sorted_series_of_weights_is_put_back_in_order():
+    resorted = Returns(
+        lambda study: cm.Weighting(pd.Series(KnownOdds().design(study, rng=None).weights).sort_values())
+    )
+    pd.testing.assert_series_equal(design(resorted).weights, design().weights)
+
+
+def test_weights_for_another_population_are_pointed_out():
+    odds = Returns(lambda study: cm.Weighting(np.where(study.treatment, 1, np.exp(0.7 * study.exog[:, 0]))))
+    assert "unlike the population of the ATE, by SMDs of a (+0." in " ".join(
+        design(odds, estimand="ate").summary().notes
+    )
+    assert "unlike" not in str(design(odds).summary())

@@ -329,6 +329,16 @@ def test_a_broken_method_fails_its_check_first(plugin, check):
     assert failures(check_method, plugin())[0] == check
 
 
+def test_weights_for_another_estimand_fail():
+    assert failures(check_method, Odds(), estimand="ate") == ["recovery"]
+
+
+def test_an_estimator_that_wrongly_claims_to_need_no_matches_fails():
+    estimator = Plain()
+    estimator.needs_matches = False
+    assert failures(check_estimator, estimator) == ["contract"]
+
+
 def test_the_plugins_that_the_broken_ones_derive_from_conform():
     instance = Centred()
     check_representation(instance)

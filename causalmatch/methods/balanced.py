@@ -1,0 +1,123 @@
+"""Balanced matching, the default design."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from scipy import sparse
+
+from causalmatch.contracts import TARGET_ARMS, FloatArray, Matches, Weighting
+from causalmatch.exceptions import check_count, require_memory
+from causalmatch.methods.features import Features
+from causalmatch.methods.pools import Pool, Rules
+from causalmatch.methods.study import Study
+from causalmatch.methods.tilting import CandidateLists
+from causalmatch.search.neighbors import Neighbors
+
+BYTES_PER_LINK = 100
+
+
+@dataclass(kw_only=True)
+class Balanced:
+    """Each unit spreads its weight over its nearest rows of the other arm, so that the covariates balance.
+
+    A unit's shares start highest for its nearest candidate, and fall to zero at the last. They are then tilted,
+    by one rule for all units, until the weighted means and distributions of the covariates agree with the
+    target's. This is entropy balancing (Hainmueller 2012) held to near neighbours, with approximate balance as in
+    Wang and Zubizarreta (2020).
+
+    Parameters
+    ----------
+    n_candidates : int
+        The nearest rows that each unit may use. Rows that tie with the last are candidates too.
+    """
+
+    n_candidates: int = 64
+
+    accepts_sparse: ClassVar[bool] = True
+    replace: ClassVar[bool] = True
+    balances: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        check_count("n_candidates", self.n_candidates)
+
+    def design(self, study: Study, *, rng: np.random.Generator) -> Weighting:
+        """Match the units of the estimand."""
+        space, survey, arms = study.space, study.sample_weight, TARGET_ARMS[study.estimand]
+        pools, first = space.pools, space.first_groups
+        n_links = sum(
+            len(pools[arm].sizes) * min(self.n_candidates, len(pools[1 - arm].sizes)) for arm in arms
+        )
+        require_memory(BYTES_PER_LINK * n_links, f"{n_links:,} candidate matches", "Lower n_candidates.")
+        found, target = {arm: space.nearest(arm, self.n_candidates) for arm in arms}, np.zeros(len(survey))
+        for arm, near in found.items():
+            target[pools[arm].rows] = survey[pools[arm].rows] * (near.counts > 0)[pools[arm].group]
+        if not target.any():
+            return Weighting.from_matches(study.pair([], [], []))
+        features = Features(study.exog, study.treatment, study.estimand, target, survey, study.n_jobs)
+        self.scores_: dict[int, FloatArray] = {}
+
+        links = []
+        for arm, near in found.items():
+            if not near.counts.any():
+                continue
+            donors, demand = pools[1 - arm], np.bincount(pools[arm].group, target[pools[arm].rows])
+            masses = np.bincount(donors.group, survey[donors.rows])
+            heights = self._start(near, donors, space.rules, demand) * masses[near.indices]
+            near, heights = near.where(heights > 0), heights[heights > 0]
+            heights /= np.bincount(near.queries, heights)[near.queries]
+            # Sorted indices keep scipy from reordering the entries, which the distances run beside.
+            order = np.lexsort((near.indices, near.queries))
+            start = sparse.csr_array(
+                (heights[order], near.indices[order], np.unique(near.indptr)),
+                (np.count_nonzero(demand), len(masses)),
+            )
+            members = sparse.csr_array(
+                (survey[donors.rows] / masses[donors.group], (donors.rows, donors.group)),
+                (len(survey), len(masses)),
+            )
+            tilt = CandidateLists(
+                features, start, demand[demand > 0] / demand.sum(), members, study.treatment != arm, target
+            ).balance()
+            self.scores_[1 - arm] = tilt.scores
+            links.append(
+                (
+                    near.queries + first[arm],
+                    near.indices[order] + first[1 - arm],
+                    near.distances[order],
+                    tilt.shares.data,
+                )
+            )
+        units, matches, distances, shares = map(np.concatenate, zip(*links, strict=True))
+        return Weighting.from_matches(
+            Matches.from_links(space.group, units, matches, distances, shares, survey)
+        )
+
+    def describe(self) -> str:
+        """What was done, for a summary."""
+        return f"balanced, over each unit's {self.n_candidates:,} nearest rows"
+
+    def shares_for(self, near: Neighbors, arm: int, donors: Pool, rules: Rules) -> FloatArray:
+        """For new rows, the shares of their candidates in `arm`, before survey weights and on any scale."""
+        scores = self.scores_.get(arm, np.zeros(len(donors.sizes)))[near.indices]
+        tops = np.full(len(near.counts), -np.inf)
+        np.maximum.at(tops, near.queries, scores)
+        tilts = np.exp(np.maximum(scores - tops[near.queries], -200))
+        return self._start(near, donors, rules, None) * tilts
+
+    def _start(self, near: Neighbors, donors: Pool, rules: Rules, demand: FloatArray | None) -> FloatArray:
+        """The height of each link: a triangular kernel in the candidates' rank, averaged over those that tie."""
+        unit, distances = near.queries, near.distances
+        before = np.concatenate([[0], np.cumsum(donors.sizes[near.indices])])
+        reach = np.minimum(np.diff(before[near.indptr]), self.n_candidates)[unit]
+        opens = (np.diff(unit, prepend=-1) > 0) | ~rules.within(distances, np.roll(distances, 1))
+        ends, tie = np.append(np.flatnonzero(opens), len(unit)), np.cumsum(opens) - 1
+        low, high = (before[ends[tie + side]] - before[near.indptr[unit]] for side in (0, 1))
+        top = np.minimum(high, reach)
+        heights = np.maximum(top - low, 0) * (1 - (top + low) / (2 * reach)) / (high - low)
+        # If every unit has exact matches, all keep to them, which gives the stratified difference. Where many have
+        # none, exact matches are few, and keeping to one or two would only add noise.
+        exact = rules.within(distances, 0.0)
+        has_exact = np.bincount(unit, exact, len(near.counts)) > 0
+        others = 0.0 if demand is None else demand[~has_exact].sum() / demand.sum()
+        return heights * np.where(has_exact[unit] & ~exact, others, 1)

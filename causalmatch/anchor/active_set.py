@@ -4,9 +4,9 @@ Coordinate descent alone crawls when γ is large, because γ multiplies the cond
 """
 
 import numpy as np
-from numba import njit
 from scipy import linalg
 
+from causalmatch.compiled import compiled
 from causalmatch.contracts import FloatArray
 
 SWEEPS = 10
@@ -42,7 +42,7 @@ def descend(gram: FloatArray, coef: FloatArray, slope: FloatArray, penalty: Floa
     slope -= gram @ step
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _sweep(gram: FloatArray, coef: FloatArray, slope: FloatArray, penalty: FloatArray, sweeps: int) -> None:
     for _ in range(sweeps):
         for j in range(len(coef)):
@@ -72,7 +72,7 @@ def _newton(upper: FloatArray, values: FloatArray, force: FloatArray, penalty: F
         _remove(upper, first)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _remove(upper: FloatArray, index: int) -> None:
     """Make a variable's row and column those of the identity in `upper.T @ upper`, by rotations."""
     spill = upper[index]

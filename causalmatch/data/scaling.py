@@ -6,9 +6,9 @@ from itertools import pairwise
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
-from numba import njit
 from scipy import sparse
 
+from causalmatch.compiled import compiled
 from causalmatch.contracts import Block, FloatArray, IntArray, Matrix
 from causalmatch.data.blocks import dense, map_columns
 from causalmatch.exceptions import DataError, check_choice
@@ -102,7 +102,7 @@ def _band_statistics(band: Any) -> FloatArray:
     return statistics
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _fill_statistics(nonzero: FloatArray, ends: IntArray, n_rows: int, statistics: FloatArray) -> None:
     for column in range(len(ends) - 1):
         values = nonzero[ends[column] : ends[column + 1]]
@@ -132,7 +132,7 @@ def _fill_statistics(nonzero: FloatArray, ends: IntArray, n_rows: int, statistic
         statistics[3, column] = latest if (n_below + n_above) % 2 else (previous + latest) / 2
 
 
-@njit
+@compiled
 def _ranked(nonzero: FloatArray, n_zeros: int, rank: int) -> float:
     """The value of a given rank in a column, from its sorted non-zero values."""
     low = nonzero[rank] if rank < len(nonzero) else 0.0

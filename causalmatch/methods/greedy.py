@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from tqdm import tqdm
 
+from causalmatch.compiled import compiled
 from causalmatch.contracts import FloatArray, IntArray
 from causalmatch.data.blocks import dense
 from causalmatch.data.randomness import Keys
@@ -169,7 +169,7 @@ def queue_donors(group_by_rank: IntArray) -> UnusedDonors:
     return UnusedDonors(ranks[np.append(0, ends[:-1])], following)
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def tied_up_to(nearest: float, slack: float, reach: float) -> float:
     """The greatest distance that only rounding sets apart from `nearest`, and that is within `reach`."""
     return min(nearest * ROUNDING + slack, reach)
@@ -195,7 +195,7 @@ def _rounds(
             return
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _pick_from_lists(
     indptr: IntArray,
     listed: IntArray,
@@ -227,7 +227,7 @@ def _pick_from_lists(
     return len(list_of)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _pick_from_tree(
     points: FloatArray,
     extent: IntArray,
@@ -288,7 +288,7 @@ def _pick_from_tree(
         _refit(points, extent, box, lowest, first, leaf)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _refit(
     points: FloatArray, extent: IntArray, box: FloatArray, lowest: IntArray, first: IntArray, node: int
 ) -> None:

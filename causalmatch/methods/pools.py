@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 import numpy as np
-from numba import njit
 from scipy import sparse
 
+from causalmatch.compiled import compiled
 from causalmatch.contracts import BoolArray, FloatArray, IntArray
 from causalmatch.search.euclidean import euclidean_distances, euclidean_nearest
 from causalmatch.search.euclidean_ties import ROUNDING
@@ -288,7 +288,7 @@ def _words(rows: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(rows).view(np.uint64)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _hash_rows(words: np.ndarray, indptr: IntArray, columns: IntArray, labels: np.ndarray) -> np.ndarray:
     hashes = np.empty((len(labels), 2), np.uint64)
     for row in range(len(labels)):
@@ -303,7 +303,7 @@ def _hash_rows(words: np.ndarray, indptr: IntArray, columns: IntArray, labels: n
     return hashes
 
 
-@njit(inline="always")
+@compiled(inline="always")
 def _absorb(state: tuple[np.uint64, np.uint64], word: np.uint64) -> tuple[np.uint64, np.uint64]:
     low = (state[0] ^ word) * np.uint64(0xBF58476D1CE4E5B9)
     low = (low ^ (low >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)

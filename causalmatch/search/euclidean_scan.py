@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numba
 import numpy as np
 from scipy import sparse
 
+from causalmatch.compiled import compiled
 from causalmatch.contracts import FloatArray, IntArray
 from causalmatch.parallel import spans
 from causalmatch.search.euclidean_ties import (
@@ -170,7 +170,7 @@ def sparse_squares(
     )
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _screen_tile(
     bounds: FloatArray,
     first: int,
@@ -219,7 +219,7 @@ def _screen_tile(
     return used
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _dense_squares(
     queries: FloatArray, references: FloatArray, left: IntArray, right: IntArray
 ) -> FloatArray:
@@ -233,7 +233,7 @@ def _dense_squares(
     return squares
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _sparse_squares(
     a_indptr: IntArray,
     a_columns: IntArray,

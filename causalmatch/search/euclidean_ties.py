@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-import numba
 import numpy as np
 
+from causalmatch.compiled import compiled
 from causalmatch.contracts import FloatArray, IntArray
 from causalmatch.exceptions import require_memory
 from causalmatch.search.neighbors import Neighbors
@@ -60,13 +60,13 @@ def keep_nearest(
     return found.where(found.distances**2 <= kth**2 * ROUNDING + tolerance)
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def candidate_limit(square: float, tolerance: float) -> float:
     """A squared distance safely beyond all that `keep_nearest` would call tied with `square`."""
     return (square * ROUNDING + tolerance) * ROUNDING
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def insert_smallest(smallest: FloatArray, value: float) -> None:
     """Put `value` in its place in an ascending array, whose last entry drops out."""
     place = len(smallest) - 1

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
+from causalmatch.compiled import compiled
 from causalmatch.contracts import FloatArray, IntArray
 from causalmatch.search.euclidean_ties import PairBudget, candidate_limit, insert_smallest, keep_nearest
 from causalmatch.search.neighbors import Neighbors, Window
@@ -77,7 +77,7 @@ class TreeSearch:
         return Neighbors.stack(parts)
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def square_between(
     queries: FloatArray, query: int, points: FloatArray, place: int, widths: FloatArray
 ) -> float:
@@ -93,7 +93,7 @@ def square_between(
     return total
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def square_to_box(queries: FloatArray, query: int, box: FloatArray, node: int, widths: FloatArray) -> float:
     """A lower bound on `square_between` over the points of a node."""
     n_dimensions = box.shape[2] - len(widths)
@@ -109,7 +109,7 @@ def square_to_box(queries: FloatArray, query: int, box: FloatArray, node: int, w
     return total
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def push_children(
     queries: FloatArray,
     query: int,
@@ -129,7 +129,7 @@ def push_children(
     nodes[depth], bounds[depth], nodes[depth + 1], bounds[depth + 1] = far, to_far, near, to_near
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _descend(
     points: FloatArray,
     order: IntArray,
@@ -178,7 +178,7 @@ def _descend(
     return len(queries), used
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _split_nodes(
     points: FloatArray, order: IntArray, extent: IntArray, box: FloatArray, widths: FloatArray
 ) -> None:
@@ -200,7 +200,7 @@ def _split_nodes(
             extent[2 * node + 2, 0], extent[2 * node + 2, 1] = middle, stop
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _column_to_split(box: FloatArray, node: int, widths: FloatArray, level: int) -> int:
     """The widest column of the codes or, on every other level, the one that most exceeds its window."""
     n_dimensions = box.shape[2] - len(widths)
@@ -217,7 +217,7 @@ def _column_to_split(box: FloatArray, node: int, widths: FloatArray, level: int)
     return chosen
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _select(points: FloatArray, order: IntArray, column: int, first: int, last: int, middle: int) -> None:
     """Hoare's selection: move the rows so that those before `middle` are the smallest in `column`."""
     while first < last:

@@ -2,14 +2,10 @@
 
 A vector holds 8 integers or 64 floats. It supports `+ - * & | ^ << >>`, lane by lane. Positions count
 items from the start of a C-contiguous array, whatever its shape, and are not checked.
-
-numba renews a cached kernel only when its own file changes. After editing a step that another file inlines,
-delete the `__pycache__` folders.
 """
 
 import operator
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numba
@@ -20,17 +16,19 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 from numpy.typing import DTypeLike
 
+from causalmatch.compiled import compiled
+
 INTEGER_LANES = 8
 FLOAT_LANES = 64
 
 # Kernels allocate nothing, so they do without numba's reference counts, whose atomic updates would
 # otherwise take half of a search's time.
-_compile = partial(numba.njit, _nrt=False, error_model="numpy", no_cfunc_wrapper=True)
+_BARE: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
-kernel = _compile(cache=True, nogil=True)
+kernel = compiled(**_BARE)
 """Compiles a function that Python calls."""
 
-inlined = _compile(forceinline=True, no_cpython_wrapper=True)
+inlined = numba.njit(forceinline=True, no_cpython_wrapper=True, **_BARE)
 """Compiles a step of a kernel."""
 
 

@@ -14,6 +14,7 @@ from causalmatch.contracts import Block, Estimate, FloatArray, Sample
 from causalmatch.data.blocks import map_blocks, require_local
 from causalmatch.data.randomness import deal
 from causalmatch.estimators.bias_corrected import corrected_estimate
+from causalmatch.estimators.reweighting import with_survey_correction
 from causalmatch.exceptions import DataError, spelled, warn
 from causalmatch.learners.regression import OutcomeFit
 
@@ -69,7 +70,10 @@ class Anchor:
                 'cm.Anchor("site", gamma=2)', r='estimator_spec("anchor", anchors = ~ site, gamma = 2)'
             )
             raise ValueError(f"This estimator needs anchors. Pass estimator={example}.")
-        treatment, gaps = sample.treatment, sample.gaps
+        weights = (
+            sample.weights if sample.matches is None or sample.balanced else with_survey_correction(sample)
+        )
+        treatment, gaps = sample.treatment, replace(sample, weights=weights).gaps
         pooled = Problem(sample.endog, sample.exog, encode_anchors(sample.lookup(self.anchors, "anchors")))
         # What matches leave of a gap in the covariates is best judged within sites, if they stay within them.
         reference_gamma = 0.0 if _within_anchors(pooled, gaps) else 1.0
@@ -100,14 +104,14 @@ class Anchor:
         fit = OutcomeFit(
             AnchorOutcomes(params),
             predict(sample.exog, reference),
+            means,
             residuals,
             f"anchor regression, gamma = {self.gamma:g}" + f", alpha = {self.alpha:g}" * bool(self.alpha),
-            scored=means,
             implied_weights=implied,
             bias_covariance=np.outer(bias, bias),
         )
         effects = np.where(treatment, sample.endog - other, other - sample.endog)
-        return replace(corrected_estimate(sample, fit), unit_effects=effects)
+        return replace(corrected_estimate(sample, fit, weights), unit_effects=effects)
 
     @property
     def exempt_checks(self) -> tuple[str, ...]:

@@ -201,7 +201,7 @@ class MatchingResults(Results, Generic[DesignType]):
     def _reweighting_note(self) -> str:
         shown = spelled("results.weights and results.balance()", r="weights(fit) and fit$balance")
         return (
-            "The estimate's weights differ from the design's: the estimator tilts the matches towards balance, "
+            "The estimate's weights differ from the design's: the estimator reweights the matches, "
             f"which leaves a largest SMD of {self._balance['smd_after'].abs().max():.2f}. {shown} show them."
         )
 

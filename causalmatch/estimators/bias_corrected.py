@@ -1,4 +1,4 @@
-"""The default estimator: matching, corrected by a regression for the gaps that the matches leave."""
+"""The default estimator: one doubly robust score on a design's weights."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +12,7 @@ from causalmatch.contracts import ArmTerms, Block, Estimate, FloatArray, IntArra
 from causalmatch.data.blocks import dense, map_rows, sum_blocks
 from causalmatch.data.randomness import group_keys, row_keys
 from causalmatch.data.scaling import Scaler
-from causalmatch.estimators.survey import survey_reweighting, survey_shifts
+from causalmatch.estimators.reweighting import with_balance, with_survey_correction
 from causalmatch.inference.estimates import satterthwaite
 from causalmatch.learners.blend import BLENDS, fit_blend
 from causalmatch.learners.least_squares import fit_least_squares
@@ -25,17 +25,21 @@ MOST_COLUMNS = 100
 
 @dataclass
 class BiasCorrected:
-    """Matching with a regression correction (Abadie and Imbens 2011).
+    """The augmented weighting estimator (Robins, Rotnitzky and Zhao 1994), with a cross-fitted outcome model.
 
-    The average effect comes from the matches, corrected by the outcome model. Unit effects and predictions
-    take their counterfactuals from the outcome model alone.
+    With `μ` fitted out of sample and `e` each row's residual in its own arm, the estimate is
+
+        mean over the target of (μ₁ - μ₀) + weighted mean of e among the treated - that among the controls.
+
+    On matches this is the bias-corrected estimator of Abadie and Imbens (2011). The named models that shrink
+    their fit first tilt the weights of matches that weren't balanced, and `results.weights` shows the outcome.
 
     Parameters
     ----------
     outcome_model : str or scikit-learn regressor
-        "auto" blends "kernel" and "boosting" by out-of-sample error. "ridge" is linear. "ols" is least
-        squares among the matches, weighted by their use. A regressor is cross-fitted in each arm, on
-        standardised covariates and a standardised outcome.
+        "auto" stacks "kernel" and regression splines. "boosting" is trees, and "ridge" is linear.
+        "ols" is least squares among the matches, weighted by their use. A regressor is cross-fitted in each
+        arm, on standardised covariates and a standardised outcome.
     """
 
     outcome_model: Any = "auto"
@@ -53,14 +57,20 @@ class BiasCorrected:
 
     def estimate(self, sample: Sample, *, rng: np.random.Generator) -> Estimate:
         """Estimate `sample.estimand`."""
+        weights = sample.weights
+        if sample.matches is not None and not sample.balanced:
+            weights = with_survey_correction(sample)
+            if isinstance(self.outcome_model, str) and self.outcome_model in BLENDS:
+                weights = with_balance(sample, weights)
         if self.outcome_model == "ols":
-            return corrected_estimate(sample, fit_least_squares(sample))
-        fit = self.regress(sample, rng).correct(sample)
+            return corrected_estimate(sample, fit_least_squares(replace(sample, weights=weights)), weights)
+        reweighted = replace(sample, weights=weights)
+        fit = self.regress(reweighted, rng).evaluate(reweighted)
         if (exog := _with_strata(sample)) is not None:
             # New rows needn't have a stratum, so the first model is kept for them.
-            stratified = replace(sample, exog=exog)
-            fit = replace(self.regress(stratified, rng).correct(stratified), model=fit.model)
-        return corrected_estimate(sample, fit)
+            stratified = replace(reweighted, exog=exog)
+            fit = replace(self.regress(stratified, rng).evaluate(stratified), model=fit.model)
+        return corrected_estimate(sample, fit, weights)
 
     def regress(self, sample: Sample, rng: np.random.Generator) -> Regression:
         """Fit any outcome model but "ols". The result doesn't depend on the matches or the estimand."""
@@ -69,45 +79,46 @@ class BiasCorrected:
         return fit_regressor(self.outcome_model, sample, rng)
 
 
-def corrected_estimate(sample: Sample, fit: OutcomeFit) -> Estimate:
-    """Each arm's weighted mean, moved by what the model expects of that arm's gap to the target."""
-    endog, in_arm, total = sample.endog, sample.in_arm, sample.target.sum()
-    scored = fit.means if fit.scored is None else fit.scored
-    reweighting: FloatArray = np.zeros(len(endog))
-    shifts: FloatArray = np.zeros(2)
-    if sample.matches is not None and np.ptp(sample.matches.sample_weight):
-        reweighting = survey_reweighting(sample)
-        shifts = survey_shifts(sample, reweighting, fit.residuals)
-    moves = np.sum(sample.gaps * scored, axis=0) + (fit.shifts + shifts) * (sample.target @ ~in_arm)
-    arm_means, outcomes = sample.arm_means(endog) + moves / total, None
+def corrected_estimate(sample: Sample, fit: OutcomeFit, weights: FloatArray) -> Estimate:
+    """The score under `weights`, which are the design's or a correction of them."""
+    endog, in_arm, target = sample.endog, sample.in_arm, sample.target
+    errors, other = endog - fit.fitted[in_arm], fit.means[~in_arm]
+    arm_means, outcomes = (target @ fit.fitted + (weights * errors) @ in_arm) / target.sum(), None
     if sample.matches is not None:
-        imputed = sample.matches.average(endog - scored[in_arm]) + (scored + fit.shifts + shifts)[~in_arm]
+        # What other weights add to an arm's mean is spread evenly over the outcomes imputed for it.
+        shifts = ((weights - sample.weights) * errors) @ in_arm / np.maximum(target @ ~in_arm, 1e-300)
+        imputed = sample.matches.average(errors) + (fit.fitted + shifts)[~in_arm]
         outcomes = np.where(in_arm, endog[:, None], imputed[:, None])
-    shifted = replace(fit, means=fit.means + shifts, residuals=fit.residuals - in_arm @ shifts)
-    influence, freedom = _influence(sample, shifted, arm_means, reweighting)
-    other = fit.means[~in_arm]
+    influence, freedom = _influence(sample, fit, weights, arm_means)
     return Estimate(
         float(arm_means[1] - arm_means[0]),
         influence=influence[:, 1] - influence[:, 0],
         unit_effects=np.where(sample.treatment, endog - other, other - endog),
         residuals=fit.residuals,
         outcome_model=fit.model,
+        fitted=fit.fitted,
+        weights=None if np.allclose(weights, sample.weights, rtol=1e-9, atol=0) else weights,
         arms=ArmTerms(arm_means, outcomes, influence, fit.bias_covariance, freedom),
         details={"Outcome model": fit.description},
     )
 
 
 def _influence(
-    sample: Sample, fit: OutcomeFit, arm_means: FloatArray, reweighting: FloatArray
+    sample: Sample, fit: OutcomeFit, weights: FloatArray, arm_means: FloatArray
 ) -> tuple[FloatArray, float]:
     """`ψ` of both arms' means, shape (n, 2), and the degrees of freedom of the effect's variance."""
     target, in_arm, means, errors = sample.target, sample.in_arm, fit.means, fit.residuals
     if fit.shared_error is not None:
         means, errors = means - fit.shared_error, errors + fit.shared_error[in_arm]
-    borrowed = (
-        sample.weights - target + reweighting + (0 if fit.implied_weights is None else fit.implied_weights)
+    if fit.implied_weights is not None:
+        weights = weights + fit.implied_weights
+    # A row of the target stands for its arm with its own outcome. Given the covariates, only the noise varies.
+    deviations = (
+        in_arm * errors[:, None]
+        if sample.conditional
+        else np.where(in_arm, sample.endog[:, None], means) - arm_means
     )
-    deviations = np.where(in_arm, sample.endog[:, None], means) - arm_means
+    borrowed = weights - target
     influence = target[:, None] * deviations + in_arm * np.where(borrowed != 0, borrowed * errors, 0)[:, None]
 
     # The expected squares of the terms, if the noise is alike within an arm.
@@ -115,8 +126,8 @@ def _influence(
     for rows in in_arm.T:
         own = np.mean(np.square(np.diff(deviations[rows])))
         noise = np.mean(np.square(np.nan_to_num(errors[rows])))
-        expected[rows] = target[rows] ** 2 * max(own - noise, 0) + (target + borrowed)[rows] ** 2 * noise
-    return influence, satterthwaite(expected if expected.any() else np.square(target + borrowed))
+        expected[rows] = target[rows] ** 2 * max(own - noise, 0) + weights[rows] ** 2 * noise
+    return influence, satterthwaite(expected if expected.any() else np.square(weights))
 
 
 def _is_regressor(model: Any) -> bool:

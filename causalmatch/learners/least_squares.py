@@ -48,11 +48,13 @@ def fit_least_squares(sample: Sample) -> OutcomeFit:
     )
     scaler = Scaler.fit(sample.exog, n_jobs=sample.n_jobs)
     arms = [_fit_arm(sample, scaler, rows) for rows in (~sample.treatment, sample.treatment)]
+    means = np.column_stack([arm.means for arm in arms])
     return OutcomeFit(
         LinearModel(
             scaler, np.array([arm.intercept for arm in arms]), np.column_stack([arm.slopes for arm in arms])
         ),
-        np.column_stack([arm.means for arm in arms]),
+        means,
+        means,
         np.where(sample.treatment, arms[1].residuals, arms[0].residuals),
         "least squares",
         implied_weights=arms[0].implied_weights + arms[1].implied_weights,

@@ -11,7 +11,6 @@ from scipy.linalg import block_diag, cholesky, solve_triangular
 
 from causalmatch.contracts import Block, BoolArray, FloatArray, IntArray, OutcomeModel
 from causalmatch.data.blocks import dense, map_blocks, map_taken, sum_blocks, take_rows
-from causalmatch.learners.column_balance import balance_columns
 from causalmatch.learners.kernels import INTERCEPT_VARIANCE, Kernel, Points, invert, smooth_parts
 from causalmatch.learners.training import Training, group_means
 from causalmatch.parallel import thread_count
@@ -40,6 +39,7 @@ class Process(ABC):
         The variance of each arm's outcomes around the function.
     """
 
+    training: Training
     model: OutcomeModel
     means: FloatArray
     residuals: FloatArray
@@ -47,12 +47,8 @@ class Process(ABC):
     noise: FloatArray
 
     @abstractmethod
-    def balance(self, gaps: FloatArray, passes: int) -> tuple[FloatArray, FloatArray]:
-        """Weights `v`, shape (n,), with `Σ v f ≈ Σ gaps[:, arm] f` over each arm for every likely `f`.
-
-        One pass gives the weights that the fitted function implies. Each further pass does the same for the
-        imbalance that is left. The second result, of shape (2,), is the prior variance of the final miss.
-        """
+    def posterior_variance(self, gaps: FloatArray) -> FloatArray:
+        """Of `Σ gaps[:, arm] f` for each arm's function `f`, shape (2,)."""
 
     @abstractmethod
     def mean_leverages(self, arm: int, groups: IntArray) -> FloatArray:
@@ -60,6 +56,11 @@ class Process(ABC):
 
         `groups` numbers the rows of `arm` from 0, with no number skipped.
         """
+
+    @property
+    def held_out(self) -> FloatArray:
+        """`means`, with each row left out of its own arm's fit. The other arm's never saw it."""
+        return np.where(self.training.in_arm, (self.training.endog - self.residuals)[:, None], self.means)
 
     def shared_error(self, training: Training, clusters: IntArray) -> FloatArray:
         """The part of each prediction, shape (n, 2), that is its cluster's shared error, seen in other rows."""
@@ -95,7 +96,7 @@ class ExactProcess(Process):
     """Time grows with the cube of the rows, and memory with their square."""
 
     def __init__(self, training: Training, kernel: Kernel) -> None:
-        n_rows = len(training.endog)
+        self.training, n_rows = training, len(training.endog)
         centres = kernel.points(take_rows(training.exog, slice(None)))
         blocks = map_blocks(
             lambda block: kernel.covariances(kernel.points(block), centres),
@@ -122,15 +123,13 @@ class ExactProcess(Process):
         self.model = ExactModel(kernel, centres, dual)
         self.means = self._times_prior(dual)
 
-    def balance(self, gaps: FloatArray, passes: int) -> tuple[FloatArray, FloatArray]:
-        weights, imbalance = np.zeros_like(gaps), self._times_prior(gaps)
-        for arm, rows in enumerate(self._arms):
-            left = imbalance[rows, arm]
-            for _ in range(passes):
-                step = self._precisions[arm] @ left
-                weights[rows, arm] += step
-                left = self.noise[arm] * step
-        return weights.sum(axis=1), np.sum((gaps - weights) * self._times_prior(gaps - weights), axis=0)
+    def posterior_variance(self, gaps: FloatArray) -> FloatArray:
+        shared = self._times_prior(gaps)
+        learned = [
+            shared[rows, arm] @ self._precisions[arm] @ shared[rows, arm]
+            for arm, rows in enumerate(self._arms)
+        ]
+        return np.sum(gaps * shared, axis=0) - learned
 
     def mean_leverages(self, arm: int, groups: IntArray) -> FloatArray:
         members = sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
@@ -157,7 +156,9 @@ class Basis:
         else:
             # Among many columns a few landmarks explain little, and the other parts take the time.
             least = max(32, 160 - 2 * n_columns)
-            count = 0 if kernel.linear else np.clip(min(np.sqrt(6e9 / n_rows), 3e7 / n_rows), least, 600)
+            # Among few, the splines fit what more landmarks would.
+            most = np.clip(2 * n_columns, 200, 600)
+            count = 0 if kernel.linear else np.clip(min(np.sqrt(6e9 / n_rows), 3e7 / n_rows), least, most)
         rows = training.subsample(int(count), training.distinct)
         return cls(kernel, kernel.points(take_rows(training.exog, rows)))
 
@@ -232,7 +233,7 @@ class LandmarkProcess(Process):
     """Time and memory grow linearly with the rows."""
 
     def __init__(self, training: Training, kernel: Kernel) -> None:
-        self._training, self._basis = training, Basis.fit(training, kernel)
+        self.training, self._basis = training, Basis.fit(training, kernel)
         self._roots = self._basis.prior_roots()
         self._width = len(self._roots[0])
         moments = self._sum(self._basis.moments, training.in_arm, training.endog)
@@ -250,28 +251,14 @@ class LandmarkProcess(Process):
         self.leverage = self._leverage()
         self.residuals = (training.endog - self.means[training.in_arm]) / (1 - self.leverage)
 
-    def balance(self, gaps: FloatArray, passes: int) -> tuple[FloatArray, FloatArray]:
+    def posterior_variance(self, gaps: FloatArray) -> FloatArray:
         totals = self._sum(self._basis.totals, gaps)
-        coefficients, miss = np.zeros((self._width, 2)), np.empty(2)
-        for arm, (root, whitener) in enumerate(zip(self._roots, self._whiteners, strict=True)):
-            left = totals[arm] @ root
-            for _ in range(passes):
-                step = whitener @ (left @ whitener)
-                coefficients[:, arm] += root @ step
-                left = self.noise[arm] * step
-            miss[arm] = left @ left
-        weights = self._stack(LandmarkModel(self._basis, coefficients).predict)
-        training, kernel = self._training, self._basis.kernel
-        implied = weights[training.in_arm]
-        if self._basis.is_wide:
-            # Landmarks span few of the columns' directions. One light penalty stands in for all the passes.
-            penalties = training.scaler.row_norm**2 * self.noise / kernel.variances[0] / passes**2 + 1e-6
-            implied += balance_columns(training, gaps - implied[:, None] * training.in_arm, penalties)
-        return implied, miss
+        whitened = [totals[arm] @ self._roots[arm] @ self._whiteners[arm] for arm in (0, 1)]
+        return self.noise * np.square(whitened).sum(axis=1)
 
     def mean_leverages(self, arm: int, groups: IntArray) -> FloatArray:
         order = np.argsort(groups, kind="stable")
-        rows, groups = np.flatnonzero(self._training.in_arm[:, arm])[order], groups[order]
+        rows, groups = np.flatnonzero(self.training.in_arm[:, arm])[order], groups[order]
         basis, whitener = self._basis, self._roots[arm] @ self._whiteners[arm]
 
         def group_sums(block: Block, members: IntArray) -> tuple[IntArray, FloatArray, FloatArray]:
@@ -280,7 +267,7 @@ class LandmarkProcess(Process):
             return present, np.square(sums).sum(axis=1), sums[[0, -1]]
 
         squares, last, carried = np.zeros(groups[-1] + 1), -1, np.zeros(self._width)
-        blocks = map_taken(group_sums, self._training.exog, rows, groups, width=4 * self._width)
+        blocks = map_taken(group_sums, self.training.exog, rows, groups, width=4 * self._width)
         for present, squared, (head, tail) in blocks:
             squares[present] = squared
             # A group may have begun in an earlier block.
@@ -291,19 +278,19 @@ class LandmarkProcess(Process):
         return squares / np.bincount(groups)
 
     def _sum(self, function: Callable[..., FloatArray], *aligned: Any) -> FloatArray:
-        return sum_blocks(function, self._training.exog, *aligned, **self._options)
+        return sum_blocks(function, self.training.exog, *aligned, **self._options)
 
     def _stack(self, function: Callable[..., FloatArray], *aligned: Any) -> FloatArray:
-        return np.concatenate(list(map_blocks(function, self._training.exog, *aligned, **self._options)))
+        return np.concatenate(list(map_blocks(function, self.training.exog, *aligned, **self._options)))
 
     @property
     def _options(self) -> dict[str, Any]:
         """Blocks have enough rows to be worth a Gram matrix each, so threads are few to bound the memory."""
-        threads = min(thread_count(self._training.n_jobs), 8)
+        threads = min(thread_count(self.training.n_jobs), 8)
         return {"width": 3000, "n_jobs": threads, "label": "Outcome model"}
 
     def _leverage(self) -> FloatArray:
-        basis, in_arm = self._basis, self._training.in_arm
+        basis, in_arm = self._basis, self.training.in_arm
         arms = np.flatnonzero(in_arm.sum(axis=0) < AMPLE_ROWS * self._width).tolist()
         whiteners = {arm: self._roots[arm] @ self._whiteners[arm] for arm in arms}
 

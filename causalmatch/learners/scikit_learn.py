@@ -14,8 +14,8 @@ from causalmatch.contracts import Block, BoolArray, FloatArray, Matrix, Sample
 from causalmatch.data.blocks import dense, require_local, take_rows
 from causalmatch.data.scaling import Scaler
 from causalmatch.exceptions import require_memory
-from causalmatch.learners.regression import CrossFit, Member, Regression
-from causalmatch.learners.training import Training
+from causalmatch.learners.regression import CrossFit, Regression
+from causalmatch.learners.training import Training, group_means
 
 FOLDS = 5
 # An arm with fewer training rows gets its mean, since many regressors refuse so few.
@@ -74,11 +74,11 @@ def fit_regressor(regressor: Any, sample: Sample, rng: np.random.Generator) -> R
     training, regressor = Training.from_sample(sample), seeded_clone(regressor, rng)
     # Not every regressor may be fitted from several threads at once.
     fit = CrossFit.fit(training, partial(_learn, regressor), training.folds(FOLDS), 1)
-    means, name = fit.means(), type(regressor).__name__
-    if not np.isfinite(means).all():
+    name = type(regressor).__name__
+    if not np.isfinite(fit.means).all():
         raise ValueError(f"The outcome_model {name} predicted missing or infinite values. Choose another.")
-    member = Member(fit, np.ones(2), means, training.endog - means[training.in_arm])
-    return Regression(training, {f"{name}, cross-fitted": member}, member.residuals)
+    residuals = group_means(training.endog - fit.held_out[training.in_arm], training.twins)
+    return Regression(training, {f"{name}, cross-fitted": fit}, np.ones(1), residuals)
 
 
 def _learn(regressor: Any, training: Training, among: BoolArray) -> RegressorPair:

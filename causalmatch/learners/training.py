@@ -12,6 +12,7 @@ from causalmatch.data.randomness import Shuffle
 from causalmatch.data.scaling import Scaler
 
 MOST_SUSPECTS = 12
+LEAST_SPREAD = 0.3
 
 
 @dataclass(frozen=True)
@@ -95,8 +96,9 @@ def promising_columns(
         products, totals, squares = np.sum(
             list(map_taken(sums, matrix, rows, target - target.mean())), axis=0
         ).swapaxes(0, 1)
-        strength = np.square(products) / np.maximum(squares - np.square(totals) / len(rows), 1e-6)
-        columns = strongest(strength.max(axis=0), most)
+        # Without the floor, a column that is seldom off its median would be judged on a row or two.
+        spreads = np.maximum(squares - np.square(totals) / len(rows), LEAST_SPREAD * len(rows))
+        columns = columns[strongest((np.square(products) / spreads).max(axis=0)[columns], most)]
     elif len(columns) == 0:
         columns = np.arange(1)
     return columns, np.vstack(list(map_taken(lambda block: dense(block[:, columns]), matrix, rows)))

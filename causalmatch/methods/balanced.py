@@ -61,7 +61,8 @@ class Balanced:
         for arm, near in found.items():
             if not near.counts.any():
                 continue
-            donors, demand = pools[1 - arm], np.bincount(pools[arm].group, target[pools[arm].rows])
+            donors = pools[1 - arm]
+            demand = np.bincount(pools[arm].group, target[pools[arm].rows]).astype(float)
             masses = np.bincount(donors.group, survey[donors.rows])
             heights = self._start(near, donors, space.rules, demand) * masses[near.indices]
             near, heights = near.where(heights > 0), heights[heights > 0]

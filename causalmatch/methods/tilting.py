@@ -73,7 +73,7 @@ class CandidateLists:
             found = self._minimise(penalty, zero, give_up=floor / 2)
             if self._effective_size(found.usage) >= floor:
                 return found
-            solved = {np.inf: zero}
+            solved: dict[float, FloatArray] = {np.inf: zero}
 
             def solve(level: float) -> Tilt:
                 tilt = self._minimise(
@@ -141,9 +141,8 @@ class CandidateLists:
                 trial = self._evaluate(penalty, now.slopes + length * step, now.scores + length * change)
                 if trial.value <= now.value + 1e-4 * length * descent + noise:
                     break
-                length *= np.clip(
-                    -descent * length / (2 * (trial.value - now.value - descent * length)), 0.1, 0.5
-                )
+                rise = trial.value - now.value - descent * length
+                length *= float(np.clip(-descent * length / (2 * rise), 0.1, 0.5))
             now = trial
         # Any slopes give valid weights, and the balance table shows what they reach.
         return now

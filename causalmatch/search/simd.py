@@ -24,11 +24,12 @@ FLOAT_LANES = 64
 # Kernels allocate nothing, so they do without numba's reference counts, whose atomic updates would
 # otherwise take half of a search's time.
 _BARE: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INLINED: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True}
 
 kernel = compiled(**_BARE)
 """Compiles a function that Python calls."""
 
-inlined = numba.njit(forceinline=True, no_cpython_wrapper=True, **_BARE)
+inlined = numba.njit(**_BARE, **_INLINED)
 """Compiles a step of a kernel."""
 
 

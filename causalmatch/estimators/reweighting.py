@@ -1,17 +1,15 @@
-"""The weights that make a unit's few matches stand for the population, and not for the sample.
-
-A lone match inherits its unit's survey weight, and its own cancels. If sampling favoured high or low outcomes
-at given covariates, that leaves a bias. Weighting each match's residual by its survey weight, relative to the
-weight that its covariates predict, removes it.
-"""
+"""Corrections to the weights of matches that weren't made for balance. Neither sees the outcome."""
 
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
 from causalmatch.contracts import FloatArray, IntArray, Matches, Sample
 from causalmatch.learners.blend import fit_process
 from causalmatch.learners.training import group_means
+from causalmatch.methods.features import Features
+from causalmatch.methods.tilting import CandidateLists
 
 # An arm with fewer rows can't show which weights its covariates predict.
 LEAST_ROWS = 20
@@ -19,10 +17,41 @@ LEAST_ROWS = 20
 FULL_CELL = 10
 
 
-def survey_reweighting(sample: Sample) -> FloatArray:
-    """What to add to each row's `K` as the weight of its residual. It sums to 0 in each arm of each stratum."""
-    treatment, extra = sample.treatment, np.zeros(len(sample.treatment))
-    logs = np.log(sample.matches.sample_weight)
+def with_balance(sample: Sample, weights: FloatArray) -> FloatArray:
+    """Tilt the matches of each stratum towards balance, as balanced matching does those of each unit.
+
+    A model that is tuned for prediction shrinks its fit, so it corrects only a part of any gap.
+    """
+    target, weights, n_rows = sample.target, weights.copy(), len(weights)
+    strata = np.zeros(n_rows, np.intp) if sample.strata is None else sample.strata
+    features = Features(
+        sample.exog, sample.treatment, sample.estimand, target, sample.matches.sample_weight, sample.n_jobs
+    )
+    for arm in sample.in_arm.T:
+        if len(rows := np.flatnonzero(arm & (weights > target))):
+            usage, stratum = (weights - target)[rows], np.unique(strata[rows], return_inverse=True)[1]
+            demand, candidates = np.bincount(stratum, usage), np.arange(len(rows))
+            start = sparse.csr_array((usage / demand[stratum], (stratum, candidates)))
+            members = sparse.csr_array((np.ones(len(rows)), (rows, candidates)), (n_rows, len(rows)))
+            tilt = CandidateLists(features, start, demand / demand.sum(), members, arm, target).balance()
+            weights[rows] = target[rows] + demand.sum() * tilt.usage
+    return weights
+
+
+def with_survey_correction(sample: Sample) -> FloatArray:
+    """Make a unit's few matches stand for the population, and not for the sample.
+
+    A lone match inherits its unit's survey weight, and its own cancels. If sampling favoured high or low outcomes
+    at given covariates, that leaves a bias. Weighting each match by its survey weight, relative to the weight that
+    its covariates predict, removes it. The total of each arm in each stratum stays.
+    """
+    treatment, logs, extra = (
+        sample.treatment,
+        np.log(sample.matches.sample_weight),
+        np.zeros(len(sample.treatment)),
+    )
+    if not np.ptp(logs):
+        return sample.weights
     # Exact strata already carry their part of the weights over to the matches.
     cells = treatment + (0 if sample.strata is None else 2 * sample.strata)
     logs -= group_means(logs, cells)
@@ -32,15 +61,7 @@ def survey_reweighting(sample: Sample) -> FloatArray:
         wanted = (even * np.exp(_unexplained(logs, sample, cells)))[rows]
         wanted *= group_means(present[rows], cells[rows]) / group_means(wanted, cells[rows])
         extra[rows] = wanted - present[rows]
-    return extra
-
-
-def survey_shifts(sample: Sample, reweighting: FloatArray, residuals: FloatArray) -> FloatArray:
-    """What the reweighted residuals add to the imputed outcomes, shape (2,): untreated, then treated."""
-    arm = sample.treatment.astype(int)
-    totals = np.bincount(arm, reweighting * np.nan_to_num(residuals))
-    imputed = np.bincount(1 - arm, sample.target)
-    return np.divide(totals, imputed, out=np.zeros(2), where=imputed > 0)
+    return sample.weights + extra
 
 
 def _usage_to_reweight(matches: Matches) -> tuple[FloatArray, FloatArray]:

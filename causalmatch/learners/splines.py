@@ -1,0 +1,246 @@
+"""Multivariate adaptive regression splines (Friedman 1991, Annals of Statistics 19).
+
+The arms are pooled, and the treatment is one more column. A term is a product of lines, hinges, steps and
+signs. Terms enter and leave stepwise, as in POLYMARS (Kooperberg, Bose and Stone 1997), or are exchanged, and
+each pays for the search that found it, as in the risk inflation criterion (Foster and George 1994). A rough
+pass over histograms, like FAST (Lou and others 2013), shortlists the products that are then priced exactly.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from scipy.linalg import cholesky, solve_triangular
+
+from causalmatch.contracts import BoolArray, FloatArray, IntArray
+from causalmatch.data.blocks import dense
+from causalmatch.learners.spline_search import (
+    HINGE_UP,
+    LINE,
+    SIGN,
+    STEP_DOWN,
+    STEP_UP,
+    Bins,
+    best_factor,
+    canonical_order,
+    cell_sums,
+    rough_gains,
+    stepwise,
+)
+from causalmatch.learners.training import Training, promising_columns, strongest
+
+MOST_ROWS = 20_000
+MOST_COLUMNS = 128
+MOST_TERMS = 80
+MOST_FACTORS = 3
+ROUNDS = 12
+SHORTLIST = 40
+# Against outcomes of variance 1. It keeps the search from chasing rounding errors.
+LEAST_NOISE = 1e-6
+# On the scale of the deviance. Columns and knots cost more as there are more to choose from.
+TERM_COST = 4.0
+PARAMETER_COST = 2.0
+# While the model grows, terms pay only this share of their cost.
+DISCOUNT = 0.7
+
+
+class Factor(NamedTuple):
+    """A line, step, hinge or sign in one column. Its knot is the top of `cell`."""
+
+    column: int
+    kind: int
+    cell: int
+
+
+Term: TypeAlias = tuple[Factor, ...]
+TREATED, UNTREATED = Factor(0, STEP_UP, 0), Factor(0, STEP_DOWN, 0)
+
+
+@dataclass(frozen=True)
+class Standardizer:
+    """Turns covariates into features: the treatment, then `columns`, standardised and held to their range."""
+
+    columns: IntArray
+    origin: FloatArray
+    factor: FloatArray
+    low: FloatArray
+    high: FloatArray
+
+    def features(self, values: FloatArray, treatment: Any) -> FloatArray:
+        """Shape (1 + columns, rows), from the values of `columns`."""
+        features = np.empty((1 + len(self.columns), len(values)))
+        features[0] = treatment
+        features[1:] = ((values.clip(self.low, self.high) - self.origin) * self.factor).T
+        return features
+
+
+@dataclass(frozen=True)
+class SplineModel:
+    """A sum of terms. Each term, and the sum, stays within the range that it had in training."""
+
+    standardizer: Standardizer
+    knots: FloatArray
+    terms: list[Term]
+    ranges: FloatArray
+    coefficients: FloatArray
+    limits: tuple[float, float]
+
+    def predict(self, exog: Any) -> FloatArray:
+        """Return the expected outcomes of a block of rows, shape (rows, 2)."""
+        features = self.standardizer.features(dense(exog[:, self.standardizer.columns]), 0)
+        predicted = np.zeros((exog.shape[0], 2))
+        for term, (low, high), coefficient in zip(self.terms, self.ranges, self.coefficients, strict=True):
+            arms = [TREATED not in term, UNTREATED not in term]
+            values = _evaluate(tuple(each for each in term if each.column), features, self.knots)
+            predicted += np.outer(coefficient * values.clip(low, high), arms)
+        return predicted.clip(*self.limits)
+
+
+def learn_splines(training: Training, among: BoolArray) -> SplineModel:
+    """Choose and fit the terms on the rows in `among`."""
+    rows = training.subsample(MOST_ROWS, among)
+    columns, values = promising_columns(
+        training.exog, training.scaler, rows, training.endog[rows], MOST_COLUMNS
+    )
+    order, signs = canonical_order(values)
+    columns, values, endog = columns[order], values[:, order], training.endog[rows]
+    factor = signs * training.scaler.factor[columns]
+    standardizer = Standardizer(
+        columns, training.scaler.origin[columns], factor, values.min(axis=0), values.max(axis=0)
+    )
+    n_columns = int(np.count_nonzero(training.scaler.factor))
+    search = _Search(standardizer.features(values, training.treatment[rows]), endog, n_columns)
+    terms = search.run()
+    design = search.design(terms)
+    ranges = np.column_stack([design.min(axis=1), design.max(axis=1)])
+    # `predict` clips a term before it applies the treatment, and these terms have no other factor.
+    ranges[[not any(each.column for each in term) for term in terms]] = 1
+    limits = float(endog.min()), float(endog.max())
+    coefficients = np.linalg.solve(design @ design.T, design @ endog)
+    return SplineModel(standardizer, search.bins.tops, terms, ranges, coefficients, limits)
+
+
+def _evaluate(term: Term, features: FloatArray, knots: FloatArray) -> FloatArray:
+    product = np.ones(features.shape[1])
+    for column, kind, cell in term:
+        values = features[column]
+        if kind == LINE:
+            product *= values
+        elif kind == SIGN:
+            product *= np.where(values > knots[cell], 1.0, -1.0)
+        elif kind in (STEP_UP, STEP_DOWN):
+            product *= values > knots[cell] if kind == STEP_UP else values <= knots[cell]
+        else:
+            product *= np.maximum(values - knots[cell] if kind == HINGE_UP else knots[cell] - values, 0)
+    return product
+
+
+class _Search:
+    """The choice of terms for one set of rows."""
+
+    def __init__(self, features: FloatArray, endog: FloatArray, n_columns: int) -> None:
+        self.features, self.endog, self.bins = features, endog, Bins.fit(features.T)
+        self.n_cells = np.diff(self.bins.starts)
+        cells = (self.bins.codes + self.bins.starts[:-1, None]).ravel()
+        self.levels = np.bincount(cells, features.ravel()) / np.bincount(cells)
+        self.column_costs = np.r_[PARAMETER_COST, np.full(len(features) - 1, 2 * np.log(1 + n_columns))]
+        self.knot_costs = np.log(np.maximum(self.n_cells - 1, 1)) + PARAMETER_COST * (self.n_cells > 2)
+        self.forced: list[Term] = [(), (TREATED,)] if self.n_cells[0] == 2 else [()]
+        self.n_forced = len(self.forced)
+        self.known: dict[Term, FloatArray] = {}
+
+    def run(self) -> list[Term]:
+        """Grow the model at a discount, so that terms which help only together get in, and then prune it."""
+        # Pairs of unrelated columns are many, so they are tried only when the other candidates run dry.
+        terms, unrelated = self.forced, False
+        for _ in range(ROUNDS):
+            before = terms
+            terms = self._select(terms, self._candidates(terms, unrelated=unrelated), DISCOUNT)
+            stalled = len(set(terms) - set(before)) <= len(terms) // 10
+            if stalled and unrelated:
+                break
+            unrelated = stalled
+        terms = self._select(terms, [], 1.0)
+        return self._select(terms, self._candidates(terms, unrelated=False), 1.0)
+
+    def design(self, terms: list[Term]) -> FloatArray:
+        """Shape (terms, rows)."""
+        return np.array([self._values(term) for term in terms])
+
+    def _values(self, term: Term) -> FloatArray:
+        if term not in self.known:
+            self.known[term] = _evaluate(term, self.features, self.bins.tops)
+        return self.known[term]
+
+    def _cost(self, term: Term) -> float:
+        return TERM_COST + sum(
+            self.column_costs[c] + self.knot_costs[c] * (kind != LINE) for c, kind, _ in term
+        )
+
+    def _select(self, terms: list[Term], candidates: list[Term], price: float) -> list[Term]:
+        pool = list(dict.fromkeys(terms + candidates))
+        design = np.array([*map(self._values, pool), self.endog])
+        self.known = {term: self.known[term] for term in pool}
+        table = design @ design.T
+        lengths = np.append(np.sqrt(table.diagonal()[:-1]).clip(1e-6), 1)
+        costs = price * np.array([self._cost(term) for term in pool])
+        costs[: self.n_forced] = 0
+        chosen, n_rows = np.arange(len(pool)) < len(terms), len(self.endog)
+        most = min(MOST_TERMS, n_rows // 5)
+        stepwise(table / np.outer(lengths, lengths), costs, chosen, n_rows, most, LEAST_NOISE * n_rows)
+        return [pool[index] for index in np.flatnonzero(chosen)]
+
+    def _candidates(self, terms: list[Term], *, unrelated: bool) -> list[Term]:
+        """Promising children of the terms and of their parts, and a better knot for each of their factors."""
+        frame, freed = self._frame(terms)
+        # For each parent and column, the terms that a new factor might replace. -1 stands for none.
+        rivals: dict[tuple[Term, int], list[int]] = {}
+        for index, term in list(enumerate(terms))[self.n_forced :]:
+            for place, factor in enumerate(term):
+                rivals.setdefault((term[:place] + term[place + 1 :], factor.column), [-1]).append(index)
+        parents = terms + [parent for parent, _ in rivals] + [(UNTREATED,)] * (self.n_forced - 1)
+        parents = list(dict.fromkeys(parents + (self._seeds() if unrelated else [])))
+        for pair in self._shortlist(parents, frame[:, -1].copy()):
+            rivals.setdefault(pair, [-1])
+        found = []
+        for (parent, column), indices in rivals.items():
+            first, stop = self.bins.starts[column : column + 2].tolist()
+            sums, knots = np.zeros((stop - first, 3, 4 + len(terms))), self.bins.tops[first:stop]
+            cell_sums(self._values(parent), self.features[column], self.bins.codes[column], frame, sums)
+            for index in indices:
+                gain, kind, cell = best_factor(sums, knots, freed[index], self.knot_costs[column])
+                if gain > PARAMETER_COST:
+                    factor = Factor(column, kind, 0 if kind == LINE else first + cell)
+                    found += [parent, tuple(sorted((*parent, factor)))]
+        return found
+
+    def _frame(self, terms: list[Term]) -> tuple[FloatArray, FloatArray]:
+        """What `best_factor` calls the frame, and `freed` for each term and then for none."""
+        design = self.design(terms)
+        whitener = solve_triangular(cholesky(design @ design.T), np.eye(len(terms)))
+        coordinates = design @ self.endog @ whitener
+        residuals = self.endog - whitener @ coordinates @ design
+        noise = np.sqrt(residuals @ residuals / max(len(residuals) - len(terms), 1) + LEAST_NOISE)
+        frame = design.T @ np.column_stack([whitener, np.zeros(len(terms))])
+        frame[:, -1] = residuals / noise
+        alone = np.vstack([whitener / np.linalg.norm(whitener, axis=1, keepdims=True), np.zeros(len(terms))])
+        return frame, np.column_stack([alone, alone @ coordinates / noise])
+
+    def _shortlist(self, parents: list[Term], residuals: FloatArray) -> list[tuple[Term, int]]:
+        """The parents and columns whose products look best on histograms."""
+        gains = np.empty((len(parents), len(self.features)))
+        for row, parent in zip(gains, parents, strict=True):
+            rough_gains(self.bins.layout, self.levels, self._values(parent), residuals, row)
+            row -= DISCOUNT * (self._cost(parent) + self.column_costs)
+            if sum(each.column > 0 for each in parent) == MOST_FACTORS:
+                row[1:] = -np.inf
+        shortlist = [each for each in strongest(gains.ravel(), SHORTLIST).tolist() if gains.flat[each] > 0]
+        return [(parents[each // len(self.features)], each % len(self.features)) for each in shortlist]
+
+    def _seeds(self) -> list[Term]:
+        """Each column's sign about its median. As parents, they find interactions without main effects."""
+        seeds: list[Term] = []
+        for column in np.flatnonzero(self.n_cells > 2).tolist():
+            middle = min(int(np.median(self.bins.codes[column])), self.n_cells[column] - 2)
+            seeds += [(Factor(column, SIGN, int(self.bins.starts[column] + middle)),)]
+        return seeds

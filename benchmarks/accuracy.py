@@ -23,7 +23,7 @@ from causalmatch.estimators.bias_corrected import NAMES
 def matching(draw: Draw, method: str, seed: int) -> Errors:
     """Default settings with the outcome model `method`, or the paper's uncorrected RHPT."""
     train = draw.train
-    options = {"representation": paper_rhpt(10_000)} if method == "paper" else {}
+    options = {"representation": paper_rhpt(10_000), "method": "nearest"} if method == "paper" else {}
     model = cm.Matching(train.endog, train.exog, train.treatment, rng=seed, n_jobs=1, **options)
     results = model.fit(estimator="difference" if method == "paper" else cm.BiasCorrected(method))
     return errors(draw, results.ite, results.predict_effect(draw.test.exog), ate=results.params["ATE"])

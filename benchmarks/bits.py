@@ -66,7 +66,9 @@ def figure_3(folder: Path, n_seeds: int, names: list[str]) -> pd.DataFrame:
     tables = {}
     for name, ax in zip(names, axes[0], strict=True):
         draw = DATASETS[name](folder, 0).train
-        model = cm.Matching(draw.endog, draw.exog, draw.treatment, representation=paper_rhpt(100))
+        model = cm.Matching(
+            draw.endog, draw.exog, draw.treatment, representation=paper_rhpt(100), method="nearest"
+        )
         spread = model.fit(estimator="difference").seed_spread(n_seeds=n_seeds, n_bits=list(BITS.values()))
         spread.plot(ax=ax).axhline(draw.effects.mean(), color="black", linestyle="--", linewidth=0.8)
         ax.set_title(f"{TITLES.get(name, name)} (dashed: the true ATE)", pad=28)

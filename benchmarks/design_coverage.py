@@ -32,6 +32,7 @@ class Case:
 
 
 GREEDY, SURVEY, ATE = {"replace": False}, {"sample_weight": "survey"}, {"estimand": "ate"}
+DEFAULT = {"representation": "rhpt"}
 SCORE = {"representation": "propensity", "caliper": {"propensity": 0.2}}
 CASES = {
     "exact": Case({"exact": ["site"]}),
@@ -60,6 +61,14 @@ CASES = {
     "binary, greedy": Case(GREEDY, binary=True),
     "greedy, equal arms": Case(GREEDY, base_logit=0),
     "greedy 2:1 on RHPT": Case(GREEDY | {"representation": cm.RHPT(n_bits=512), "n_neighbors": 2}),
+    "default": Case(DEFAULT),
+    "default, exact": Case(DEFAULT | {"exact": ["site"]}),
+    "default, calipers, ATE": Case(DEFAULT | ATE | {"caliper": {"propensity": 0.1, "b": 0.25}}),
+    "default, weights from an unmatched cause": Case(DEFAULT | SURVEY, log_weight="0.3 * a + 0.5 * hidden"),
+    "default, weights from the outcome": Case(DEFAULT | SURVEY, log_weight="-0.3 * y"),
+    "default, cases oversampled": Case(DEFAULT | SURVEY, binary=True, log_weight="-1.2 * y"),
+    "default, 50 clusters, by cluster": Case(DEFAULT, n_clusters=50, assigned_by_cluster=True),
+    "default, 8 clusters, by unit": Case(DEFAULT, n_clusters=8),
 }
 
 

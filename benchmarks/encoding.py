@@ -22,7 +22,7 @@ N_BITS = 10_000
 
 def matched_effects(train: Draw, test: Draw, representation: cm.RHPT) -> tuple[np.ndarray, np.ndarray]:
     """The effects of the training rows, with a standard error, and those predicted for the test rows."""
-    design = cm.Design(train.exog, train.treatment, representation=representation)
+    design = cm.Design(train.exog, train.treatment, representation=representation, method="nearest")
     results = design.estimate(train.endog, estimator="difference")
     return results.ite, results.predict_effect(test.exog)
 

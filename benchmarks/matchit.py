@@ -44,7 +44,7 @@ def time_here(data: pd.DataFrame, options: dict, repeats: int) -> np.ndarray:
     formula, seconds = "treat ~ " + " + ".join(data.columns[:-1]), []
     for rows in [data[:20_000]] + [data] * repeats:
         wall, cpu = time.perf_counter(), time.process_time()
-        np.asarray(cm.Design.from_formula(formula, rows, estimand="att", **options).weights)
+        np.asarray(cm.Design.from_formula(formula, rows, estimand="att", method="nearest", **options).weights)
         seconds.append((time.perf_counter() - wall, time.process_time() - cpu))
     return np.median(seconds[1:], axis=0)
 

@@ -132,7 +132,9 @@ def score(method: str, draw: Draw, estimator: str, seed: int) -> tuple[float, ..
     representation = ROWS.get(method, method)
     if method in ONE_MATCH and estimator == "difference":
         return (*one_match_errors(representation, draw, seed), process_time() - start)
-    model = cm.Matching(train.endog, train.exog, train.treatment, representation=representation, rng=seed)
+    model = cm.Matching(
+        train.endog, train.exog, train.treatment, representation=representation, method="nearest", rng=seed
+    )
     results = model.fit(estimator=estimator)
     # An estimator without unit effects has no ITE error, and keeps the other three.
     ite = getattr(results, "ite", np.nan)

@@ -7,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse, stats
 
+import causalmatch as cm
 from causalmatch.data import blocks
-from causalmatch.diagnostics.balance import balance_headline, balance_table, effective_sizes, worst_rows
+from causalmatch.diagnostics.balance import balance_table, balance_verdict, effective_sizes, worst_rows
 
 REFERENCE = Path(__file__).parents[1] / "reference"
 DESIGNS = ["att", "atc", "ate", "att_survey"]
@@ -60,7 +61,7 @@ def test_columns_without_spread():
     np.testing.assert_allclose(table["smd_after"], [0, -1.3 / 0.5**0.5, -np.inf])
     np.testing.assert_allclose(table["variance_ratio_after"], [np.nan, 0, np.nan])
     np.testing.assert_allclose(table["ecdf_max_after"], [0, 1, 1])
-    assert "x2 (-inf), x1 (-1.84)" in balance_headline(table, treatment, np.ones(6))[1]
+    assert "x2 (-inf), x1 (-1.84)" in balance_verdict(table, treatment, np.ones(6))[1][1]
 
 
 @settings(max_examples=10)
@@ -81,34 +82,43 @@ def test_order_units_storage_and_blocks_change_nothing(seed, estimand):
     np.testing.assert_allclose(expected["ecdf_max_before"], distance, atol=1e-12)
 
 
-def test_quick_table_leaves_out_only_the_distributions():
-    covariates, treatment, weights, _ = lalonde("att")
-    full = table_of(covariates.to_numpy(), treatment, weights=weights)
-    quick = table_of(covariates.to_numpy(), treatment, weights=weights, distributions=False)
-    pd.testing.assert_frame_equal(quick, full.loc[:, ~full.columns.str.startswith("ecdf")])
-
-
 @pytest.mark.parametrize("density", [1.0, 0.05])
 def test_chance_predicts_the_imbalance_of_a_randomised_trial(density):
     rng = np.random.default_rng(0)
     matrix = sparse.random_array((800, 2000), density=density, format="csr", rng=rng)
     treatment, weights = np.arange(800) < 300, rng.integers(0, 3, 800) * 1.0
-    table = table_of(matrix, treatment, weights=weights, distributions=False)
+    table = table_of(matrix, treatment, weights=weights)
     observed = (table["smd_after"].abs() > 0.1).sum()
-    counted, _, chance = balance_headline(table, treatment, weights)
+    counted, _, chance = balance_verdict(table, treatment, weights)[1][:3]
     assert f"{observed} of 2,000" in counted
     assert int(chance.split("about ")[1].split()[0]) == pytest.approx(observed, rel=0.1)
 
 
-def test_worst_rows_and_a_balanced_headline():
+def test_the_worst_rows_come_first():
     table = pd.DataFrame({"smd_before": [0.5, -0.7, 0], "smd_after": [0.01, -0.08, 0.03]}, index=list("abc"))
     assert list(worst_rows(table, 2).index) == ["b", "c"]
-    [sentence] = balance_headline(table, np.array([True, False]), np.ones(2))
-    assert "largest is 0.08, and was 0.70" in sentence
 
 
-def test_headline_names_one_level_of_a_two_level_factor():
-    table = pd.DataFrame(
-        {"smd_before": [0.5, -0.5, 0], "smd_after": [0.3, -0.3, 0.2]}, index=["m", "f", "age"]
-    )
-    assert balance_headline(table, np.array([True, False]), np.ones(2))[1] == "Worst: m (+0.30), age (+0.20)."
+@pytest.mark.parametrize(
+    ("treated", "balanced", "words"),
+    [
+        (np.linspace(0, 2, 100), True, "Balance: no standardised"),
+        (np.repeat([0, 1.25], [20, 80]), False, "distribution functions differ by more than 0.1 for x0"),
+        (np.r_[-9, np.linspace(0, 2, 98), 11], False, "twice the variance of the other for x0"),
+    ],
+)
+def test_the_verdict_looks_beyond_equal_means(treated, balanced, words):
+    treatment = np.arange(200) < 100
+    table = table_of(np.r_[treated, np.linspace(0, 2, 100)][:, None], treatment)
+    verdict, sentences = balance_verdict(table, treatment, np.ones(200))
+    assert abs(table["smd_after"].item()) < 1e-9
+    assert verdict == balanced
+    assert words in " ".join(sentences)
+
+
+def test_a_column_of_yes_and_no_is_counted_and_drawn_once():
+    treatment = np.arange(200) < 100
+    data = pd.DataFrame({"smokes": np.where(np.arange(200) < 130, "Yes", "No"), "age": np.arange(200) % 50})
+    design = cm.Design(data, treatment, estimand="att", replace=False)
+    assert "for 1 of 2 covariates" in " ".join(str(design.summary()).split())
+    assert len(design.plot_balance().get_yticklabels()) == 2

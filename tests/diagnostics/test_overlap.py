@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -122,3 +125,28 @@ def test_tiny_and_constant_data(n_rows, n_treated, spread):
     )
     assert np.isfinite(overlap.logit).all()
     assert "too small to judge" in report(overlap, "ate").message
+
+
+@pytest.mark.filterwarnings("ignore::causalmatch.CausalMatchWarning")
+def test_the_seed_the_order_of_columns_and_the_spelling_of_levels_leave_one_verdict():
+    rows = pd.read_csv(Path(__file__).parents[1] / "reference" / "balance_rows.csv")
+    data = rows.loc[:, "age":"re75"]
+    variants = [data, data.iloc[:, ::-1], data.replace({"race": {"white": "a"}})]
+    shares = [
+        cm.Design(frame, rows["treat"], estimand="att", rng=seed).overlap().extrapolated
+        for seed, frame in enumerate(variants)
+    ]
+    assert np.ptp(shares) < 0.01
+
+
+def test_an_embedding_does_not_restore_overlap():
+    rng = np.random.default_rng(0)
+    few = rng.normal(size=(1000, 4))
+    treatment = rng.logistic(size=1000) < 1.7 * few.sum(axis=1)
+    for matrix in few, np.hstack([few, rng.normal(size=(1000, 384))]):
+        assert report(assess(matrix, treatment), "ate").fails
+
+
+def test_a_row_number_of_a_sorted_file_is_named():
+    data = pd.DataFrame({"age": np.random.default_rng(0).normal(size=300), "row": np.arange(300)})
+    assert re.search("separated by .?row.? alone", cm.Design(data, data["row"] < 100).overlap().message)

@@ -12,7 +12,6 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.neighbors import KNeighborsRegressor
 
 import causalmatch as cm
-from causalmatch.contracts import Sample
 from causalmatch.learners import blend, process
 from tests.studies import numbers
 
@@ -170,7 +169,7 @@ def stripes(values):
     return np.sign(np.sin(12 * values))
 
 
-@pytest.mark.parametrize(("surface", "name"), [(stripes, "boosting"), (np.sin, "kernel")])
+@pytest.mark.parametrize(("surface", "name"), [(stripes, "splines"), (np.sin, "kernel")])
 def test_auto_leans_on_the_model_that_suits_the_outcome_and_says_so(surface, name):
     endog, exog, treatment = study(400)
     results = fit(5 * surface(exog[:, 2] - 0.505) + 0.02 * endog, exog, treatment)
@@ -201,14 +200,3 @@ def test_the_methods_for_many_rows_agree_with_those_for_few(monkeypatch, wide):
     approximate = fit(endog, sparse.csr_array(exog), treatment)
     # The two also have other folds.
     np.testing.assert_allclose(numbers(approximate), numbers(exact), atol=0.3 * exact.bse["ATE"])
-
-
-@pytest.mark.parametrize("slope", [0.0, 0.5])
-def test_the_selection_slope_is_the_log_odds_of_treatment_per_unit_of_outcome(slope):
-    rng = np.random.default_rng(0)
-    exog = rng.normal(size=(3000, 80))
-    expected = exog.sum(axis=1) / 9
-    treatment = rng.logistic(size=3000) < slope * expected
-    sample = Sample(expected + 0.3 * rng.normal(size=3000), exog, treatment, "ate", None, None, None, None, 1)
-    regression = cm.BiasCorrected("ridge").regress(sample, rng)
-    np.testing.assert_allclose(regression.selection / regression.training.scale, slope, rtol=0.4)

@@ -3,7 +3,6 @@ import pandas as pd
 import pytest
 
 import causalmatch as cm
-from causalmatch.estimators import bias_corrected
 
 RIDGE = cm.BiasCorrected(outcome_model="ridge")
 
@@ -21,7 +20,9 @@ def fit(*data, estimator=RIDGE, **options):
     )
 
 
-@pytest.mark.parametrize("options", [{"estimand": "ate"}, {"n_neighbors": 2}, {"replace": False}])
+@pytest.mark.parametrize(
+    "options", [{}, {"estimand": "ate"}, {"method": "nearest"}, {"n_neighbors": 2}, {"replace": False}]
+)
 def test_sampling_on_an_unmatched_cause_leaves_no_bias(options):
     *data, trait = survey()
     result = fit(*data, sample_weight=1 + 4 * trait, **options)
@@ -30,7 +31,9 @@ def test_sampling_on_an_unmatched_cause_leaves_no_bias(options):
 
 def test_that_sampling_biases_the_plain_difference():
     *data, trait = survey()
-    assert fit(*data, sample_weight=1 + 4 * trait, estimator="difference").params.item() > 1.6
+    assert (
+        fit(*data, sample_weight=1 + 4 * trait, method="nearest", estimator="difference").params.item() > 1.6
+    )
 
 
 def test_a_cause_held_by_a_caliper_is_not_corrected_twice():
@@ -41,12 +44,12 @@ def test_a_cause_held_by_a_caliper_is_not_corrected_twice():
     assert model.fit(estimator=RIDGE).params.item() == pytest.approx(1, abs=0.15)
 
 
-def test_weights_that_are_constant_in_exact_strata_need_no_correction(monkeypatch):
+def test_weights_that_are_constant_in_exact_strata_need_no_correction():
     *data, trait = survey(400)
-    corrected = fit(*data, sample_weight=1 + 4 * trait, exact=trait)
-    monkeypatch.setattr(bias_corrected, "survey_reweighting", lambda sample: np.zeros(400))
-    plain = fit(*data, sample_weight=1 + 4 * trait, exact=trait)
-    np.testing.assert_array_equal(corrected.summary_frame(), plain.summary_frame())
+    results = fit(
+        *data, sample_weight=1 + 4 * trait, exact=trait, method="nearest", estimator=cm.BiasCorrected("ols")
+    )
+    np.testing.assert_allclose(results.weights, results.design.weights)
 
 
 def test_full_cells_give_the_weighted_stratified_difference():

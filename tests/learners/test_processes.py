@@ -5,7 +5,6 @@ from scipy.stats import multivariate_normal
 
 from causalmatch.contracts import Sample
 from causalmatch.learners import kernels
-from causalmatch.learners.column_balance import balance_columns
 from causalmatch.learners.kernels import Kernel
 from causalmatch.learners.process import ExactProcess, LandmarkProcess
 from causalmatch.learners.training import Training
@@ -49,16 +48,14 @@ def test_the_model_predicts_the_fitted_means(training, process):
     np.testing.assert_allclose(process.model.predict(training.exog), process.means, atol=1e-8)
 
 
-def test_each_pass_smooths_the_imbalance_that_the_last_one_left(training, kernel, process):
+def test_the_posterior_variance_is_the_prior_variance_of_what_smoothing_leaves(training, kernel, process):
     gaps = ~training.in_arm - training.in_arm * (~training.in_arm).sum(axis=0) / training.in_arm.sum(axis=0)
-    weights, miss = process.balance(gaps, 3)
     for arm, in_arm in enumerate(training.in_arm.T):
         prior, matrix = smoother(training, kernel, arm, np.flatnonzero(in_arm))
-        left = gaps[:, arm].copy()
-        for _ in range(3):
-            left[in_arm] -= left @ matrix
-        np.testing.assert_allclose(weights[in_arm], (gaps[:, arm] - left)[in_arm], atol=0.02)
-        assert miss[arm] == pytest.approx(left @ prior @ left, rel=0.05, abs=1e-8)
+        left, weights = gaps[:, arm].copy(), gaps[:, arm] @ matrix
+        left[in_arm] -= weights
+        expected = left @ prior @ left + kernel.noise[arm] * weights @ weights
+        assert process.posterior_variance(gaps)[arm] == pytest.approx(expected, rel=0.05)
 
 
 def test_mean_leverages_are_the_response_to_shifting_a_group(training, kernel, process, monkeypatch):
@@ -87,15 +84,3 @@ def test_tuned_variances_reach_the_mode_that_scipy_finds():
     )
     assert loss(np.log(variances)) < minimize(loss, np.log(prior)).fun + 0.1
     assert 1.8 < decided < 2
-
-
-def test_column_balance_gives_the_weights_of_ridge_regression(training):
-    gaps, penalties = np.random.default_rng(0).normal(size=(90, 2)), np.array([3.0, 20.0])
-    weights = balance_columns(training, gaps, penalties)
-    for arm, rows in enumerate(training.in_arm.T):
-        centred = training.scaler.shift(training.exog)
-        centred -= centred[rows].mean(axis=0)
-        gram = centred[rows].T @ centred[rows] + penalties[arm] * np.eye(4)
-        np.testing.assert_allclose(
-            weights[rows], centred[rows] @ np.linalg.solve(gram, gaps[:, arm] @ centred), atol=2e-3
-        )

@@ -3,14 +3,18 @@
 import functools
 import os
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextvars import ContextVar
 from numbers import Integral
 from pathlib import Path
 from sys import _getframe
 from types import FrameType
+from typing import ParamSpec, TypeVar
 
-import psutil
+from causalmatch.memory import free_bytes
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 called_from_r = ContextVar("called_from_r", default=False)
 
@@ -75,9 +79,27 @@ def check_count(name: str, value: object, minimum: int = 1) -> None:
 
 def require_memory(n_bytes: float, what: str, cure: str) -> None:
     """Raise unless `n_bytes` are free. `what` is a noun phrase, and `cure` a sentence."""
-    available = psutil.virtual_memory().available
+    available = free_bytes()
     if n_bytes > available:
         raise TooLargeError(
             f"{what} would need {n_bytes / 2**30:,.1f} GiB of memory, "
             f"and {available / 2**30:,.1f} GiB are free. {cure}"
         )
+
+
+def within_memory(step: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Make a step raise `TooLargeError` for an allocation that fails where no `require_memory` foresaw it."""
+
+    @functools.wraps(step)
+    def guarded(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        try:
+            return step(*args, **kwargs)
+        except TooLargeError:
+            raise
+        except MemoryError as error:
+            raise TooLargeError(
+                f"Memory ran out ({str(error) or 'an allocation failed'}). "
+                "Use fewer rows, columns or bits, or raise the limit on this process's memory."
+            ) from error
+
+    return guarded

@@ -2,15 +2,15 @@
 
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
 from functools import lru_cache
 from threading import Lock
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
-from joblib import effective_n_jobs
+from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
@@ -22,27 +22,76 @@ QUIET_SECONDS = 3.0
 on_worker = ContextVar("on_worker", default=False)
 """True inside a cluster's task, which has one thread to itself and nobody to show progress to."""
 
-_blas_owner = Lock()
+_held: ContextVar[frozenset[Literal["blas", "openmp"]]] = ContextVar("held", default=frozenset())
+
+
+class _SharedLimit:
+    """The limit of libraries that have one for the whole process. The last holder to leave lifts it."""
+
+    def __init__(self) -> None:
+        self._lock, self._holders = Lock(), 0
+        self._before: dict[str, tuple[Any, int]] = {}
+
+    @contextmanager
+    def held(self, libraries: Iterable[Any]) -> Iterator[None]:
+        try:
+            with self._lock:
+                self._holders += 1
+                for library in libraries:
+                    self._before.setdefault(library.filepath, (library, library.num_threads))
+                    self._set(library, 1)
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                while self._before and not self._holders:
+                    self._set(*self._before.popitem()[1])
+
+    @staticmethod
+    def _set(library: Any, count: int) -> None:
+        # threadpoolctl lets only the thread that last limited OpenBLAS change it, and holders take turns.
+        release = getattr(library, "clear_controlling_thread", lambda force: None)
+        release(force=True)
+        library.set_num_threads(count)
+        release(force=True)
+
+
+_shared_limit = _SharedLimit()
 
 
 def thread_count(n_jobs: int | None) -> int:
     """The number of threads that `n_jobs` asks for. None and -1 mean all cores."""
-    return 1 if on_worker.get() else effective_n_jobs(-1 if n_jobs is None else n_jobs)
+    if on_worker.get():
+        return 1
+    return cpu_count() if n_jobs is None or n_jobs == -1 else n_jobs
 
 
 @contextmanager
 def one_thread(pool: Literal["blas", "openmp"]) -> Iterator[None]:
-    """Hold a library's own thread pool to one thread. It may be nested, and entered from several threads.
+    """Hold a library's own thread pool to one thread, here and in `run_tasks`. Holds may nest and overlap."""
+    libraries = _libraries(len(sys.modules)).select(user_api=pool)
+    own = [each for each in libraries.lib_controllers if _limits_each_thread(each)]
+    with (
+        _shared_limit.held(each for each in libraries.lib_controllers if each not in own),
+        libraries.select(filepath=[each.filepath for each in own]).limit(limits=1),
+    ):
+        token = _held.set(_held.get() | {pool})
+        try:
+            yield
+        finally:
+            _held.reset(token)
 
-    OpenMP's limit is the calling thread's. BLAS has one for the process, so only the first to enter sets and
-    lifts it: two that overlapped would leave it at one for good.
-    """
-    with ExitStack() as stack:
-        if pool == "openmp" or _blas_owner.acquire(blocking=False):
-            if pool == "blas":
-                stack.callback(_blas_owner.release)
-            stack.enter_context(_libraries(len(sys.modules)).select(user_api=pool).limit(limits=1))
-        yield
+
+def _limits_each_thread(library: Any) -> bool:
+    on_openmp = library.internal_api == "openblas" and library.threading_layer == "openmp"
+    return on_openmp or library.internal_api in ("openmp", "mkl")
+
+
+def progress(items: Iterable[Any] | None = None, *, label: str | None, total: int) -> tqdm:
+    """A bar for work that has a `label` and runs long, if a terminal or a notebook is there to show it."""
+    watched = type(sys.stderr).__module__.startswith("ipykernel") or getattr(sys.stderr, "isatty", bool)()
+    hidden = label is None or on_worker.get() or not watched
+    return tqdm(items, desc=label, total=total, delay=QUIET_SECONDS, leave=False, disable=hidden)
 
 
 @lru_cache(maxsize=1)
@@ -66,9 +115,9 @@ def run_tasks(
     """
     threads = min(thread_count(n_jobs), len(tasks))
     results = _on_threads(function, tasks, threads) if threads > 1 else map(function, tasks)
-    if label is None or len(tasks) < 2 or on_worker.get():
+    if label is None or len(tasks) < 2:
         return results
-    return iter(tqdm(results, desc=label, total=len(tasks), delay=QUIET_SECONDS, leave=False))
+    return iter(progress(results, label=label, total=len(tasks)))
 
 
 def _on_threads(function: Callable[[Task], Result], tasks: Sequence[Task], threads: int) -> Iterator[Result]:
@@ -76,7 +125,7 @@ def _on_threads(function: Callable[[Task], Result], tasks: Sequence[Task], threa
     pending: deque[Future[Result]] = deque()
     try:
         for task in tasks:
-            pending.append(pool.submit(copy_context().run, function, task))
+            pending.append(pool.submit(copy_context().run, _under_limits, function, task))
             # A short queue keeps finished results from piling up in memory.
             if len(pending) > 2 * threads:
                 yield pending.popleft().result()
@@ -84,3 +133,11 @@ def _on_threads(function: Callable[[Task], Result], tasks: Sequence[Task], threa
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _under_limits(function: Callable[[Task], Result], task: Task) -> Result:
+    """A new thread doesn't inherit the limits that libraries keep for each thread."""
+    with ExitStack() as stack:
+        for pool in _held.get():
+            stack.enter_context(one_thread(pool))
+        return function(task)

@@ -1,7 +1,7 @@
 """What results compute only when asked: the outcomes of new rows, and the estimate under other seeds."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -14,7 +14,7 @@ from causalmatch.api.pipeline import Fit, fit_effect, weigh
 from causalmatch.contracts import Block, FloatArray, OutcomeModel, Traits
 from causalmatch.data.blocks import dense, map_blocks
 from causalmatch.data.frames import is_labelled, refuse_lazy
-from causalmatch.exceptions import CausalMatchWarning, check_count, warn
+from causalmatch.exceptions import CausalMatchWarning, TooLargeError, check_count, warn, within_memory
 from causalmatch.inference.variance import ARMS
 from causalmatch.methods.study import WeightedStudy
 from causalmatch.parallel import run_tasks
@@ -22,7 +22,10 @@ from causalmatch.reporting.exports import require_matches
 from causalmatch.reporting.seed_spread import SeedSpread
 from causalmatch.representations.rhpt import RHPT
 
+MOST_REFITS = 10_000
 
+
+@within_memory
 def predict_outcomes(fit: Fit, exog: Any) -> pd.DataFrame:
     """The columns "control" and "treated" for each row of `exog`: from the outcome model, or else its matches."""
     weighted, model = fit.weighted, fit.estimate.outcome_model
@@ -52,6 +55,11 @@ def measure_seed_spread(fit: Fit, *, n_seeds: int, n_bits: int | Sequence[int] |
     """Match and estimate afresh under the design's seed and those after it, at each number of bits."""
     check_count("n_seeds", n_seeds, minimum=2)
     cohort, options = fit.weighted.cohort, fit.weighted.options
+    if (n_fits := int(n_seeds) * (len(n_bits) if isinstance(n_bits, Sized) else 1)) > MOST_REFITS:
+        raise TooLargeError(
+            f"That is {n_fits:,} fits, one for each seed and number of bits, and the limit is {MOST_REFITS:,}. "
+            "Lower n_seeds: a few dozen show the spread."
+        )
 
     def refit(task: tuple[dict[str, Any], int]) -> dict[str, float]:
         changes, seed = task

@@ -15,7 +15,7 @@ from causalmatch.data.formulas import FormulaSource, caller_namespace
 from causalmatch.data.rows import Rows
 from causalmatch.data.sources import Source, as_new_source, as_source
 from causalmatch.diagnostics.overlap import OverlapReport
-from causalmatch.exceptions import DataError, warn
+from causalmatch.exceptions import DataError, warn, within_memory
 from causalmatch.methods.study import WeightedStudy
 from causalmatch.options import DesignOptions
 from causalmatch.reporting.design import DesignReport
@@ -49,11 +49,13 @@ class Design:
         "auto" is "balanced" for RHPT, and "nearest" for other representations, `n_neighbors` or `replace=False`.
     exact : column names, or (n,) stratum labels
     caliper : mapping
-        The largest gap allowed in each named column, or in the logit of the "propensity" score.
+        The largest gap allowed in each named column, or in the logit of the "propensity" score. For dates it
+        may be a `timedelta`.
     caliper_units : "sd" or "raw"
     max_distance : float
         The largest distance allowed, in the representation's own units.
-    sample_weight : column name, or (n,) positive survey weights
+    sample_weight : column name, or (n,) survey weights
+        Rows of weight 0 are left out.
     treated : the treated level, unless the treatment is 0/1 or boolean
     missing : "raise" or "drop"
     rng : int or numpy.random.Generator
@@ -154,14 +156,17 @@ class Design:
         """A weight for each supplied row: 0 if unmatched or dropped, and with mean 1 over the rest of each arm."""
         return self._weighted.cohort.rows.spread(self._weighted.weights, 0.0, "weights")
 
+    @within_memory
     def pairs(self) -> pd.DataFrame:
         """The columns `unit`, `match`, `distance` and `weight`, in index labels. A unit's weights sum to 1."""
         return pairs_table(self._weighted)
 
+    @within_memory
     def matched_data(self, *, weights: str = "weights", subclass: str = "subclass") -> pd.DataFrame:
         """The matched rows with their weights, and their set if the design has sets, under the given names."""
         return matched_table(self._weighted, weights, subclass)
 
+    @within_memory
     def balance(self) -> pd.DataFrame:
         """Standardised differences, means, variance ratios and eCDF distances, before and after matching."""
         return self._report.balance.copy()
@@ -170,6 +175,7 @@ class Design:
         """Counts and effective sample sizes of each arm, before and after matching."""
         return self._report.sample_sizes()
 
+    @within_memory
     def overlap(self) -> OverlapReport:
         """How much of the estimand rests on units that have no counterpart in the other arm."""
         return self._report.overlap_verdict()
@@ -183,6 +189,7 @@ class Design:
         weighted = self._weighted
         return overlap_plot(self._report.overlap.logit, weighted.cohort.treatment, weighted.weights, ax=ax)
 
+    @within_memory
     def summary(self) -> Summary:
         """What was matched and how well, as text, HTML or LaTeX."""
         return self._report.summary()
@@ -206,6 +213,7 @@ class Design:
         design = self if cohort is weighted.cohort else self._of(weigh(cohort, weighted.options))
         return design._results(outcome, options)
 
+    @within_memory
     def extend(self, exog: Any, treatment: Any, *, exact: Any = None, sample_weight: Any = None) -> Self:
         """A design with new rows added, under the fitted representation and caliper widths.
 
@@ -233,6 +241,7 @@ class Design:
             raise ValueError(f"{fixed[0]} decides which data are read, so build a new design to change it.")
         return self._of(weigh(self._weighted.cohort, read_options(vars(self._weighted.options) | changes)))
 
+    @within_memory
     def _results(self, endog: pd.Series, options: FitOptions) -> MatchingResults[Self]:
         fit = fit_effect(self._weighted, endog, options)
         if fit.uncertainty.obstacle is not None and fit.uncertainty.method is not None:

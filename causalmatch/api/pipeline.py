@@ -14,7 +14,7 @@ from causalmatch.data.cohort import Cohort, read_clusters
 from causalmatch.data.randomness import stream
 from causalmatch.distributed.backend import DaskBackend
 from causalmatch.distributed.workers import Workers
-from causalmatch.exceptions import PluginError, check_choice, flag
+from causalmatch.exceptions import PluginError, check_choice, flag, within_memory
 from causalmatch.inference.variance import CovRequest, Uncertainty, measure_uncertainty
 from causalmatch.methods.study import WeightedStudy
 from causalmatch.options import DesignOptions
@@ -88,11 +88,13 @@ def components(options: DesignOptions) -> tuple[Component, Component]:
     return resolve("method", method), representation
 
 
+@within_memory
 def weigh(cohort: Cohort, options: DesignOptions) -> WeightedStudy:
     """Run the design method."""
     return WeightedStudy.of(cohort, options, *components(options))
 
 
+@within_memory
 def fit_effect(weighted: WeightedStudy, endog: pd.Series, options: FitOptions) -> Fit:
     """Run the estimator, and find the covariance of what it gives."""
     weighting, request, seed = weighted.weighting, options.request, weighted.options.rng

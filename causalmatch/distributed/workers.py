@@ -7,10 +7,8 @@ from functools import partial
 from typing import Any, Self, TypeAlias
 from uuid import uuid4
 
-from tqdm import tqdm
-
 from causalmatch.exceptions import PluginError
-from causalmatch.parallel import QUIET_SECONDS, on_worker, one_thread, spans
+from causalmatch.parallel import on_worker, one_thread, progress, spans
 
 Future: TypeAlias = Any
 """A `distributed.Future`: a value that stays on a worker for as long as this reference to it lives."""
@@ -97,9 +95,7 @@ class Workers:
         """Fetch the values in order, and free them on the workers. Work that is given up is cancelled."""
         pending = deque(futures)
         try:
-            with tqdm(
-                desc=label, total=len(pending), delay=QUIET_SECONDS, leave=False, disable=not label
-            ) as bar:
+            with progress(label=label, total=len(pending)) as bar:
                 while pending:
                     values = self.client.gather(
                         [pending[i] for i in range(min(len(pending), RESULTS_AT_ONCE))]

@@ -5,14 +5,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from causalmatch.compiled import compiled
 from causalmatch.contracts import FloatArray, IntArray
 from causalmatch.data.blocks import dense
 from causalmatch.data.randomness import Keys
 from causalmatch.methods.pools import Pool, Rules, Shard, stratum_batches, window_between
-from causalmatch.parallel import QUIET_SECONDS
+from causalmatch.parallel import progress
 from causalmatch.search.euclidean import checked_window, suits_tree
 from causalmatch.search.euclidean_ties import ROUNDING
 from causalmatch.search.euclidean_tree import (
@@ -135,7 +134,7 @@ def match_greedy(
 
     none = np.empty(0, np.int64)
     pairs: list[tuple[IntArray, IntArray, np.ndarray]] = [(none, none, np.empty(0))]
-    with tqdm(desc="Matching", total=len(turns) * rules.n_neighbors, delay=QUIET_SECONDS, leave=False) as bar:
+    with progress(label="Matching", total=len(turns) * rules.n_neighbors) as bar:
         for asking, offered in stratum_batches(unit_shard.strata[units.group[turns]], donor_shard.strata):
             batch = turns[np.sort(asking)]
             groups, waiting = np.unique(units.group[batch], return_inverse=True)

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from causalmatch import exceptions, parallel
+from causalmatch import parallel
 from causalmatch.exceptions import TooLargeError
 from causalmatch.search import Window, hamming, hamming_cells, hamming_distances, hamming_nearest
 
@@ -164,7 +164,7 @@ def test_bad_input_is_refused(arguments, options, message):
 
 
 def test_ties_that_would_outgrow_the_memory_are_refused_early(monkeypatch):
-    monkeypatch.setattr(exceptions.psutil, "virtual_memory", lambda: SimpleNamespace(available=2**33))
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=2**33))
     codes = np.zeros((100_000, 8), np.uint8)
     with pytest.raises(TooLargeError, match="10,000,000,000 neighbours, ties included"):
         hamming_nearest(codes, codes, n_jobs=1)
@@ -174,6 +174,7 @@ def test_ties_that_would_outgrow_the_memory_are_refused_early(monkeypatch):
 
 def test_long_work_shows_progress(monkeypatch, capsys):
     monkeypatch.setattr(parallel, "QUIET_SECONDS", 0)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     monkeypatch.setattr(hamming, "TASK_PAIRS", 1)
     codes = np.random.default_rng(5).integers(256, size=(2000, 8), dtype=np.uint8)
     hamming_nearest(codes[:5], codes)

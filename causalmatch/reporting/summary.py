@@ -1,8 +1,11 @@
 """What all results share with those of statsmodels, and their summaries in text, HTML and LaTeX."""
 
+import csv
 import html
+import io
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from textwrap import fill, wrap
 
 import numpy as np
@@ -28,6 +31,15 @@ _LATEX = str.maketrans(
 )
 
 
+# What a spreadsheet would run: a cell that starts as a formula does, unless it is a number.
+_LIVE_CELL = re.compile(r"\s*(?![-+](inf|[\d,]*\.?\d+(e[-+]?\d+)?%?)\Z)[-+=@]|[\t\r]")
+
+
+class _Table(SimpleTable):
+    def as_csv(self, **_: object) -> str:
+        return _csv([[self.title]] * bool(self.title) + [[str(cell.data) for cell in row] for row in self])
+
+
 class Summary(statsmodels_summary.Summary):
     """A title, labelled facts, tables and notes. Users' text stays text, and the LaTeX form needs booktabs.
 
@@ -41,8 +53,8 @@ class Summary(statsmodels_summary.Summary):
         super().__init__()
         self.title, self.facts, self.notes = title, dict(facts), list(notes)
         self._grids = [_grid(frame) for frame in frames]
-        self.tables = [SimpleTable([[f"{label}:", value] for label, value in facts.items()], title=title)]
-        self.tables += [SimpleTable(grid[1:], headers=grid[0]) for grid in self._grids if len(grid) > 1]
+        self.tables = [_Table([[f"{label}:", value] for label, value in facts.items()], title=title)]
+        self.tables += [_Table(grid[1:], headers=grid[0]) for grid in self._grids if len(grid) > 1]
         self.extra_txt = "\n".join(notes) or None
 
     def __repr__(self) -> str:
@@ -63,6 +75,10 @@ class Summary(statsmodels_summary.Summary):
         for number, note in enumerate(self.notes, 1):
             lines.append(fill(note, width, initial_indent=f"[{number}] ", subsequent_indent="    "))
         return "\n".join(lines)
+
+    def as_csv(self) -> str:
+        """The summary as CSV. Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+        return "\n".join([*(table.as_csv() for table in self.tables), _csv([note] for note in self.notes)])
 
     def as_html(self) -> str:
         """The summary as HTML."""
@@ -188,6 +204,15 @@ def params_table(results: Results, alpha: float) -> pd.DataFrame:
     table["t"] = frame["t"].map(lambda value: "" if np.isnan(value) else f"{value:.3f}")
     table["pvalue"] = frame["pvalue"].map(format_pvalue)
     return table.set_axis(["coef", "std err", statistic, f"P>|{statistic}|", *limit_labels(alpha)], axis=1)
+
+
+def _csv(rows: Iterable[Sequence[str]]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerows(
+        ["'" * bool(_LIVE_CELL.match(cell)) + cell.replace("\r", " ") for cell in row] for row in rows
+    )
+    return text.getvalue()
 
 
 def _grid(frame: pd.DataFrame) -> list[list[str]]:

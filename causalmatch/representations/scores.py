@@ -33,6 +33,12 @@ class Scores:
                     f"Scores must be numbers, and {name!r} holds {column.dtype}. Convert it first."
                 )
         codes = frame.to_numpy(dtype=np.float64, na_value=np.nan)
+        if codes.shape[1] >= len(codes) > 2 and _is_pairwise(np.asarray(self.values)):
+            raise DataError(
+                "The representation looks like a matrix of distances between rows, but its rows would be taken "
+                "as coordinates. Pass the scores or embeddings that the distances came from, with a row for each "
+                f"unit, or get some from {spelled('sklearn.manifold.MDS', r='cmdscale()')}."
+            )
         for name, count in zip(frame.columns, np.sum(~np.isfinite(codes), axis=0), strict=True):
             if count:
                 raise DataError(
@@ -56,3 +62,10 @@ class Scores:
     def describe(self) -> str:
         """Where the scores came from, for a summary."""
         return f"column {self.values}" if isinstance(self.values, str) else "given by row"
+
+
+def _is_pairwise(values: np.ndarray) -> bool:
+    if values.ndim != 2 or values.shape[0] != values.shape[1]:
+        return False
+    values = values.astype(np.float64)
+    return not values.diagonal().any() or np.allclose(values, values.T, atol=1e-6 * np.median(np.abs(values)))

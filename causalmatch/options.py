@@ -2,17 +2,23 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, fields
+from datetime import timedelta
 from difflib import get_close_matches
 from numbers import Integral, Real
 from typing import Any, Protocol, Self, cast
 
 import numpy as np
+import pandas as pd
 
 from causalmatch.contracts import Estimand
 from causalmatch.exceptions import check_choice, check_count, entry, flag, spelled
 
 FIT_OPTIONS = ("estimator", "cov_type", "cov_kwds")
 PROPENSITY = "propensity"
+
+
+class Days(float):
+    """A caliper that was given as a length of time, and so is in days whatever `caliper_units` says."""
 
 
 class Backend(Protocol):
@@ -65,12 +71,18 @@ class DesignOptions:
                 raise TypeError(f"Unknown option {name!r}. {hint}")
         estimand = given.get("estimand", cls.estimand)
         estimand = cast(Estimand, estimand.lower() if isinstance(estimand, str) else estimand)
+        if isinstance(caliper := given.get("caliper"), Mapping):
+            given = {**given, "caliper": {name: _read_width(width) for name, width in caliper.items()}}
         return cls(**{**given, "estimand": estimand, "rng": as_seed(given.get("rng", cls.rng))})
 
     @property
     def weight_columns(self) -> list[str]:
         """The column of survey weights, if one is named. The `.` of a formula leaves it out."""
         return [self.sample_weight] if isinstance(self.sample_weight, str) else []
+
+    def caliper_unit(self, name: Hashable) -> str:
+        """What the named caliper counts: "sd", "raw" or "days"."""
+        return "days" if isinstance((self.caliper or {})[name], Days) else self.caliper_units
 
     def __post_init__(self) -> None:
         check_choice("estimand", self.estimand, ("ate", "att", "atc"))
@@ -113,6 +125,11 @@ def as_seed(rng: object) -> int:
         kinds = spelled("int or a numpy.random.Generator", r="whole number")
         raise ValueError(f"rng must be a non-negative {kinds}; got {rng!r}.")
     return int(rng)
+
+
+def _read_width(width: Any) -> Any:
+    is_time = isinstance(width, timedelta | np.timedelta64)
+    return Days(pd.Timedelta(width) / pd.Timedelta(days=1)) if is_time else width
 
 
 def _check_limit(name: str, value: object) -> None:

@@ -1,30 +1,26 @@
 """From what users pass to `AnchorRegression` to the arrays that its solvers take."""
 
-import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from formulaic import Formula
-from formulaic.errors import FormulaicError
-from formulaic.parser.types import Factor, Term
-from formulaic.transforms import TRANSFORMS
-from formulaic.utils.stateful_transforms import stateful_eval
 from scipy import sparse
 
 from causalmatch.anchor.problem import Problem
 from causalmatch.anchor.projection import Anchors
 from causalmatch.contracts import BoolArray, FloatArray, IntArray, Matrix
-from causalmatch.data.blocks import dense, require_local, take_columns, take_rows
+from causalmatch.data.blocks import dense, dense_whole, require_local, take_columns, take_rows
 from causalmatch.data.cohort import SCREENED_ROWS, outcome_column, read_outcome, refuse_outcome_copy
-from causalmatch.data.formulas import FormulaSource
+from causalmatch.data.expressions import Expression
+from causalmatch.data.formulas import TermSource
 from causalmatch.data.frames import as_numbers, holds_numbers, listed, refuse_respellings, to_factor
 from causalmatch.data.rows import Rows
 from causalmatch.data.scaling import ROUNDING
-from causalmatch.data.sources import Covariates, Gaps, as_source
-from causalmatch.exceptions import DataError, spelled, warn
+from causalmatch.data.sources import Covariates, as_source
+from causalmatch.data.terms import Parsed
+from causalmatch.exceptions import DataError, spelled, warn, within_memory
 
 INTERCEPT = "Intercept"
 
@@ -34,50 +30,32 @@ class AnchorFormula:
 
     def __init__(self, anchors: str, data: pd.DataFrame, namespace: Mapping[str, Any]) -> None:
         self.data, self.namespace = data, namespace
-        try:
-            parsed: Any = Formula(anchors)
-            self.terms = [term for term in parsed if term.degree > 0]
-        except (FormulaicError, SyntaxError, AttributeError):
-            self.terms = []
-        if not self.terms:
-            raise DataError(f'anchors must read like "C(site) + age", with no "~"; got {anchors!r}.')
-        self.columns: list[Any] = list(self._source(self.terms).gaps().counts)
+        shape = f'anchors must read like "C(site) + age", with no "~"; got {anchors!r}.'
+        parsed = Parsed.of(anchors, [], shape)
+        if parsed.left is not None:
+            raise DataError(shape)
+        self._source = TermSource(parsed.right, data, namespace)
+        self.columns: list[Any] = self._source.inputs
 
     def evaluate(self, kept: BoolArray) -> pd.DataFrame:
         """A column for each categorical term, and the columns of the others, in the `kept` rows."""
         data = self.data.loc[kept, self.columns].reset_index(drop=True)
+        found = {expression.text: _labels(expression, data) for expression in self._source.expressions}
         anchors, numeric = {}, []
-        for term in self.terms:
-            factors = [self._labels(factor, data) for factor in term.factors]
-            labels = [column for column in factors if column is not None]
-            if len(labels) < len(factors):
+        for term in self._source.terms:
+            labels = [found.get(factor.expr) for factor in term.factors]
+            if any(column is None for column in labels):
                 numeric.append(term)
             elif len(labels) == 1:
                 anchors[str(term)] = labels[0]
             else:
                 anchors[str(term)] = data.groupby(labels, observed=True).ngroup().astype("category")
         if numeric:
-            covariates = self._source(numeric).read(kept, drop_first=True)
-            anchors |= dict(zip(covariates.names, covariates.matrix.T, strict=True))
-        frame = pd.DataFrame(anchors)
-        Gaps.of(frame).refuse("Change that term of the anchors, or leave those rows out.")
-        return frame
-
-    def _labels(self, factor: Factor, data: pd.DataFrame) -> pd.Series | None:
-        if factor.eval_method is Factor.EvalMethod.LOOKUP:
-            return data[factor.expr] if is_factor(data[factor.expr]) else None
-        if not factor.expr.startswith("C("):
-            return None
-        # Contrasts don't change what a factor spans, so C() only marks its argument.
-        marks = {"C": lambda values, *_, **__: pd.Series(values).astype("category"), "Q": data.__getitem__}
-        scope = {**TRANSFORMS, **self.namespace, **dict(data.items()), **marks}
-        values = stateful_eval(factor.expr, scope, None, {}, None)
-        return values if isinstance(values, pd.Series) and is_factor(values) else None
-
-    def _source(self, terms: list[Term]) -> FormulaSource:
-        right = " + ".join(":".join(map(_written, term.factors)) for term in terms)
-        # A formula needs a left side, and this one uses no column.
-        return FormulaSource(f"{{0}} ~ {right}", self.data, self.namespace)
+            covariates = TermSource(numeric, self.data, self.namespace).read(kept, drop_first=True)
+            anchors |= dict(
+                zip(covariates.names, dense_whole(covariates.matrix, "the anchors").T, strict=True)
+            )
+        return pd.DataFrame(anchors)
 
 
 @dataclass(frozen=True)
@@ -102,6 +80,7 @@ class AnchorInputs:
     constants: list[str]
 
     @classmethod
+    @within_memory
     def read(cls, endog: Any, exog: Any, anchors: Any, missing: str) -> Self:
         """Pair the inputs by row, and refuse or drop the rows that miss a value."""
         formula = anchors if isinstance(anchors, AnchorFormula) else None
@@ -180,10 +159,12 @@ def encode_labels(columns: Sequence[pd.Series]) -> tuple[IntArray, pd.Index]:
     return labels.get_indexer(rows), labels
 
 
-def _written(factor: Factor) -> str:
-    if factor.eval_method is Factor.EvalMethod.LOOKUP:
-        return f"`{factor.expr}`"
-    return factor.expr if re.fullmatch(r"[\w.]+\([^()]*\)|[\d.]+", factor.expr) else f"{{{factor.expr}}}"
+def _labels(expression: Expression, data: pd.DataFrame) -> pd.Series | None:
+    # Contrasts don't change what a factor spans, so C() only marks its argument.
+    if expression.declared:
+        return expression.evaluate(expression.read(data, sort_levels=False), {}, len(data)).columns[0]
+    name = expression.column
+    return data[name] if name is not None and is_factor(data[name]) else None
 
 
 def _check_anchors(problem: Problem) -> None:

@@ -10,14 +10,17 @@ import pandas as pd
 
 from causalmatch.contracts import BoolArray, FloatArray, IntArray
 from causalmatch.data.blocks import dense, read_only, take_columns, take_rows
-from causalmatch.data.frames import as_numbers, listed, refuse_respellings
+from causalmatch.data.frames import as_days, as_numbers, as_typed, holds_times, listed, refuse_respellings
 from causalmatch.data.rows import JoinedSource, Rows
 from causalmatch.data.sources import Covariates, as_new_source
-from causalmatch.exceptions import DataError, entry, spelled, warn
-from causalmatch.options import PROPENSITY, DesignOptions
+from causalmatch.exceptions import DataError, entry, spelled, warn, within_memory
+from causalmatch.options import PROPENSITY, Days, DesignOptions
 
 # A few rows rule out nearly every column, so that only suspects are read whole.
 SCREENED_ROWS = 32
+# A survey weight below this share of the mean stands for zero, which some file readers give as 5.4e-79.
+NEGLIGIBLE_WEIGHT = 1e-8
+FEW_CLUSTERS = 4
 
 
 @dataclass(frozen=True)
@@ -85,8 +88,8 @@ class Constraints:
     def read(cls, tables: Mapping[str, pd.DataFrame], n_rows: int) -> Self:
         """From the tables of "exact" and "caliper". Strata are numbered as they first appear."""
         strata = read_labels(tables["exact"])[-n_rows:] if "exact" in tables else np.zeros(n_rows, np.int64)
-        cure = "A caliper needs numbers: match a factor with exact= instead."
-        columns = [as_numbers(column, cure) for _, column in tables.get("caliper", {}).items()]
+        cure = "A caliper needs numbers or dates: convert the column, or match a factor with exact= instead."
+        columns = [as_typed(as_numbers(as_days(c), cure)) for _, c in tables.get("caliper", {}).items()]
         return cls(read_only(strata), read_only(np.column_stack([np.empty((n_rows, 0)), *columns])))
 
 
@@ -108,6 +111,7 @@ class Cohort:
     tables: Mapping[str, pd.DataFrame]
 
     @classmethod
+    @within_memory
     def read(
         cls, rows: Rows, treatment: Any, options: DesignOptions, outcome: Sequence[pd.DataFrame] = ()
     ) -> Self:
@@ -116,7 +120,11 @@ class Cohort:
         tables |= _constraint_tables(rows, options.exact, options.caliper)
         if options.sample_weight is not None:
             tables["sample_weight"] = rows.table(options.sample_weight, "sample_weight")
-        complete = rows.complete([*outcome, *tables.values()], options.missing)
+        # In a frame of covariates, a date can't be given to a caliper without being a covariate too.
+        rows.source.dates = [
+            name for name, column in tables.get("caliper", {}).items() if holds_times(column)
+        ]
+        complete = _analysed(rows, tables, options.missing, outcome)
         return cls._of(complete, _subset(tables, rows, complete), options.treated)
 
     @classmethod
@@ -143,6 +151,7 @@ class Cohort:
         """The exact strata, and the columns that calipers limit."""
         return Constraints.read(self.tables, len(self.treatment))
 
+    @within_memory
     def with_outcome(self, endog: Any, missing: str) -> tuple[Self, pd.Series]:
         """The cohort without the rows that miss the outcome, and the outcome of the rest in float64."""
         table, cohort = self.rows.table(endog, "endog"), self
@@ -209,10 +218,11 @@ class Cohort:
             )
         if sample_weight is not None:
             tables["sample_weight"] = rows.table(sample_weight, "sample_weight")
-        complete = rows.complete(tables.values(), options.missing)
+        complete = _analysed(rows, tables, options.missing, earlier=self.tables.get("sample_weight"))
         self.levels.encode(tables["treatment"][complete.kept])
         source = JoinedSource(self.rows, self.covariates, complete)
-        joined = Rows(source, source.index, source.labelled, source.kept)
+        n_weightless = self.rows.n_weightless + complete.n_weightless
+        joined = Rows(source, source.index, source.labelled, source.kept, n_weightless)
         merged = {
             role: pd.concat([self.tables[role], table.set_axis(self.tables[role].columns, axis=1)]).set_axis(
                 joined.labels
@@ -256,25 +266,33 @@ def read_outcome(table: pd.DataFrame) -> pd.Series:
 
 
 def read_weights(table: pd.DataFrame) -> FloatArray:
-    """Survey weights, which must be positive."""
+    """Survey weights, none of which may be negative."""
     column = one_column(table, "sample_weight")
-    weights = as_numbers(column, "Survey weights are positive numbers.")
-    if (weights <= 0).any():
+    weights = as_numbers(column, "Survey weights are numbers of at least 0.")
+    if (weights < 0).any():
         raise DataError(
-            f"The survey weights {column.name!r} are zero or negative in {np.sum(weights <= 0):,} of the rows. "
-            "Leave those rows out."
+            f"The survey weights {column.name!r} are negative in {np.sum(weights < 0):,} of the rows. "
+            "Set them to 0 to leave those rows out."
         )
     return weights
 
 
 def read_clusters(table: pd.DataFrame) -> IntArray:
     """A number for each cluster. Several columns are refused, since they could mean crossed or nested ones."""
+    combine = spelled("data.groupby([...]).ngroup()", r="interaction(...)")
     if table.shape[1] > 1:
         raise DataError(
             f"groups must be one column; got {listed(table.columns)}. Two-way clustering isn't offered. "
-            "For nested identifiers pass the outermost, or data.groupby([...]).ngroup() for their combinations."
+            f"For nested identifiers pass the outermost, or {combine} for their combinations."
         )
-    return read_labels(table)
+    clusters = read_labels(table)
+    if 1 < (count := clusters.max() + 1) <= FEW_CLUSTERS:
+        warn(
+            f"The groups {table.columns[0]!r} hold only {count} values, so there are {count} clusters and the "
+            "interval is very wide. If they are PSUs numbered within strata, as in many surveys, give each stratum "
+            f"and PSU a label of its own with {combine}."
+        )
+    return clusters
 
 
 def read_labels(table: pd.DataFrame) -> IntArray:
@@ -340,7 +358,35 @@ def _constraint_tables(
         )
     if names := [name for name in caliper or {} if name != PROPENSITY]:
         tables["caliper"] = rows.source.columns(names, "caliper")[rows.kept]
+    for name, column in tables.get("caliper", {}).items():
+        if isinstance((caliper or {})[name], Days) and not holds_times(column):
+            raise DataError(
+                f"{entry('caliper', name)} is a length of time, but {name!r} holds no dates. Convert it with "
+                f"{spelled('pd.to_datetime', r='as.Date')}, or give the caliper as a number."
+            )
     return tables
+
+
+def _analysed(
+    rows: Rows,
+    tables: Mapping[str, pd.DataFrame],
+    missing: str,
+    outcome: Sequence[pd.DataFrame] = (),
+    earlier: pd.DataFrame | None = None,
+) -> Rows:
+    """The complete rows. Those with no survey weight, beside their own and `earlier` ones, may miss anything."""
+    needed = [*outcome, *tables.values()]
+    if (table := tables.get("sample_weight")) is not None:
+        weights = read_weights(table)
+        mean = pd.Series(weights if earlier is None else np.append(weights, read_weights(earlier))).mean()
+        weightless = weights <= NEGLIGIBLE_WEIGHT * mean
+        if weightless.all():
+            raise DataError(
+                f"The survey weights {table.columns[0]!r} are zero in every row. Check the column."
+            )
+        rows = replace(rows.without(weightless), n_weightless=int(weightless.sum()))
+        needed = [each[~weightless] for each in needed]
+    return rows.complete(needed, missing)
 
 
 def _subset(tables: Mapping[str, pd.DataFrame], before: Rows, after: Rows) -> dict[str, pd.DataFrame]:

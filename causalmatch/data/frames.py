@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import infer_dtype, is_complex_dtype, is_numeric_dtype
+from pandas.api.types import infer_dtype, is_complex_dtype, is_list_like, is_numeric_dtype
 
 from causalmatch.contracts import FloatArray
 from causalmatch.exceptions import DataError, spelled
 
 # Text with more levels than this is taken for an identifier, unless it is declared a factor.
 MOST_LEVELS = 100
+# A factor with more bare numbers than this among its labels is a measurement, and not a rating scale.
+MOST_UNLABELLED = 5
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
-_TIMES = ("datetime64", "datetime", "date", "timedelta64", "timedelta", "time", "period")
 _NUMBER_AS_TEXT = r"\s*[<>(]?[-+−]?[$€£]?\s?[-+−]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[%$€£)]?\s*"
 _BLANK_AS_TEXT = ("", "-", ".", "?", "na", "n/a", "#n/a", "nan", "null", "none", "missing", "unknown")
 
@@ -27,7 +28,8 @@ def is_labelled(value: object) -> bool:
 
 def is_table(value: object) -> bool:
     """Whether the columns carry names of their own."""
-    return is_labelled(value) or _is_polars(value) or isinstance(value, Mapping)
+    arrow = _library(value) == "pyarrow" and hasattr(value, "column_names")
+    return is_labelled(value) or arrow or _library(value) == "polars" or isinstance(value, Mapping)
 
 
 def is_lazy(value: object) -> bool:
@@ -47,12 +49,14 @@ def refuse_lazy(value: object, name: str) -> None:
 def as_frame(value: Any, name: str) -> pd.DataFrame:
     """A frame that shares nothing writable with `value`. Columns with no name are called after `name`."""
     refuse_lazy(value, name)
-    if _is_polars(value):
+    if _library(value) == "polars":
         value = _from_polars(value, name)
+    if _library(value) == "pyarrow":
+        value = _from_arrow(value)
     if isinstance(value, pd.Categorical | pd.Index | pd.api.extensions.ExtensionArray):
         value = pd.Series(value)
     if isinstance(value, pd.Series):
-        return value.to_frame(name if value.name is None else value.name)
+        value = value.to_frame(name if value.name is None else value.name)
     if isinstance(value, Mapping) and all(map(np.isscalar, value.values())):
         return pd.DataFrame([value])
     if isinstance(value, pd.DataFrame | Mapping):
@@ -60,6 +64,9 @@ def as_frame(value: Any, name: str) -> pd.DataFrame:
         if frame.columns.has_duplicates:
             repeated = frame.columns[frame.columns.duplicated()].unique()
             raise DataError(f"{name} has more than one column called {listed(repeated)}. Rename or drop one.")
+        for column, dtype in frame.dtypes.items():
+            if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "index_type"):
+                frame[column] = _from_arrow(frame[column].array.__arrow_array__()).array
         return frame
     if np.ndim(value) not in (1, 2):
         raise DataError(f"{name} must hold a value, or a row of values, for each unit; got {value!r:.80}.")
@@ -105,11 +112,42 @@ def as_numbers(column: pd.Series, cure: str) -> FloatArray:
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.astype(object)
     if not holds_numbers(column):
-        _refuse_numbers_as_text(column)
+        refuse_numbers_as_text(column)
         raise DataError(f"{column.name!r} must be numeric, but holds {listed(column.unique(), 4)}. {cure}")
     numbers = column.to_numpy(np.float64, na_value=np.nan)
     refuse_infinite({column.name: int(np.isinf(numbers).sum())})
     return numbers
+
+
+def holds_times(column: pd.Series) -> bool:
+    """Whether the values are dates, moments or durations, in whatever storage."""
+    return column.dtype.kind in "mM" or infer_dtype(column) in ("date", "datetime", "timedelta")
+
+
+def is_nested(column: pd.Series) -> bool:
+    """Whether the cells hold lists, arrays or records, to judge by the first that holds anything."""
+    return column.dtype.kind == "O" and any(map(is_list_like, column.dropna().iloc[:1]))
+
+
+def as_days(column: pd.Series) -> pd.Series:
+    """Dates as days since 1970, and durations in days. Any other column stays as it is."""
+    if not holds_times(column):
+        return column
+    if column.dtype.kind == "m" or infer_dtype(column) == "timedelta":
+        return pd.to_timedelta(column) / np.timedelta64(1, "D")
+    since = pd.to_datetime(column.to_numpy(), utc=True).tz_localize(None) - np.datetime64(0, "s")
+    return pd.Series(since / np.timedelta64(1, "D"), column.index, name=column.name)
+
+
+def as_typed(numbers: FloatArray) -> FloatArray:
+    """Short decimals that have been through float32, such as 20.100000381, as they were typed."""
+    typed = numbers.copy()
+    with np.errstate(over="ignore", invalid="ignore"):
+        narrow = (numbers.astype(np.float32) == numbers) & (numbers % 1 > 0)
+    distinct, which = np.unique(numbers[narrow], return_inverse=True)
+    short = np.array([float(f"{number:.7g}") for number in distinct])
+    typed[narrow] = np.where(short.astype(np.float32) == distinct, short, distinct)[which]
+    return typed
 
 
 def refuse_infinite(counts: dict[object, int]) -> None:
@@ -144,6 +182,8 @@ def read_column(column: pd.Series, *, declared: bool = False, sort_levels: bool 
     else:
         values = column.astype(object)
         factor = _coded(values, pd.Categorical(values).categories)
+    if not declared:
+        _refuse_labelled_numbers(factor)
     if not declared and len(factor.cat.categories) > max(20, len(column) / 2):
         raise _identifier_error(column)
     return factor
@@ -177,8 +217,14 @@ def refuse_respellings(column: pd.Series) -> None:
         )
 
 
-def _is_polars(value: object) -> bool:
-    return type(value).__module__.partition(".")[0] == "polars"
+def _library(value: object) -> str:
+    return type(value).__module__.partition(".")[0]
+
+
+def _from_arrow(value: Any) -> pd.DataFrame | pd.Series:
+    """Dictionaries become categoricals. Rows have no labels, so an index that pandas stored is no column."""
+    converted = value.to_pandas(ignore_metadata=True, integer_object_nulls=True, date_as_object=False)
+    return converted if converted.ndim == 1 else converted.filter(regex=r"^(?!__index_level_\d+__$)")
 
 
 def _from_polars(value: Any, name: str) -> pd.DataFrame:
@@ -201,9 +247,9 @@ def _coded(values: pd.Series, levels: pd.Index) -> pd.Series:
 
 def _refuse_false_factor(column: pd.Series) -> None:
     name, kind = column.name, infer_dtype(column, skipna=True)
-    if kind in _TIMES:
+    if kind in ("time", "period") or holds_times(column):
         raise DataError(f"{name!r} holds dates or times. Turn it into a number, such as days since a start.")
-    _refuse_numbers_as_text(column)
+    refuse_numbers_as_text(column)
     if kind != "string":
         raise DataError(
             f"{name!r} holds neither numbers alone nor text alone: {listed(column.iloc[:3]):.120}. "
@@ -215,7 +261,8 @@ def _refuse_false_factor(column: pd.Series) -> None:
     refuse_respellings(column)
 
 
-def _refuse_numbers_as_text(column: pd.Series) -> None:
+def refuse_numbers_as_text(column: pd.Series) -> None:
+    """Refuse a column in which most of the different texts read as numbers."""
     texts = pd.Series(column.iloc[:100_000].astype(str).unique(), dtype=object)
     blank = texts.str.strip().str.lower().isin(_BLANK_AS_TEXT)
     numeric = texts.str.fullmatch(_NUMBER_AS_TEXT).astype(bool)
@@ -226,6 +273,17 @@ def _refuse_numbers_as_text(column: pd.Series) -> None:
             f"{listed(unreadable[:3] if len(unreadable) else texts[:3])}. Convert it to numbers "
             f"({spelled('read_csv has thousands=, decimal= and na_values=', r='read.csv has dec= and na.strings=')}), "
             f"or declare it a factor with {to_factor()}."
+        )
+
+
+def _refuse_labelled_numbers(factor: pd.Series) -> None:
+    levels = factor.cat.categories
+    labels = [level for level in levels if isinstance(level, str)]
+    if labels and len(levels) - len(labels) > max(MOST_UNLABELLED, len(labels)):
+        raise DataError(
+            f"{factor.name!r} holds numbers of which only some have a label, such as {listed(labels, 3)}, so each "
+            "number would be a level. Read it as numbers (read_stata and read_spss take convert_categoricals=False) "
+            "and recode any that mean missing, or, if it is a factor, write it as C(...) in a formula."
         )
 
 

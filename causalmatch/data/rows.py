@@ -28,12 +28,14 @@ class Rows:
     index : the labels of all supplied rows, or their positions
     labelled : whether `index` came from the user
     kept : (supplied,) booleans
+    n_weightless : how many were left out for a survey weight of zero
     """
 
     source: Source
     index: pd.Index
     labelled: bool
     kept: BoolArray
+    n_weightless: int = 0
 
     @classmethod
     def of(cls, source: Source, *others: object) -> Self:
@@ -59,7 +61,7 @@ class Rows:
     @property
     def n_dropped(self) -> int:
         """The number of rows left out for a missing value."""
-        return int(np.sum(~self.kept))
+        return int(np.sum(~self.kept)) - self.n_weightless
 
     def table(self, value: Any, option: str) -> pd.DataFrame:
         """Column names, or values by row, as a frame of the kept rows. Values may be missing."""
@@ -112,8 +114,12 @@ class Rows:
             warn(
                 f"Only {left} are complete, and they may not be typical. Most are missing in {counted(counts, 3)}."
             )
+        return self.without(gaps)
+
+    def without(self, left_out: BoolArray) -> Self:
+        """The kept rows but some, which are marked among the kept."""
         kept = self.kept.copy()
-        kept[self.kept] = ~gaps
+        kept[self.kept] = ~left_out
         return replace(self, kept=kept)
 
     def spread(self, values: np.ndarray, fill: float, name: str) -> pd.Series:

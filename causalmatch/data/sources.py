@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from causalmatch.contracts import Block, BoolArray, FloatArray, IntArray, Matrix
+from causalmatch.contracts import Block, BoolArray, IntArray, Matrix
 from causalmatch.data.blocks import Sharded, map_blocks, map_rows, read_only, take_columns
 from causalmatch.data.frames import (
+    as_days,
     as_frame,
     as_numbers,
     conform_column,
@@ -26,7 +27,11 @@ from causalmatch.data.frames import (
     refuse_lazy,
     select,
 )
-from causalmatch.exceptions import DataError, require_memory, spelled
+from causalmatch.exceptions import DataError, require_memory, spelled, within_memory
+
+# Factors are stored sparse once their columns would take this much room, and be this empty.
+DENSE_BYTES = 2**26
+SPARSE_SHARE = 1 / 8
 
 Schema: TypeAlias = Mapping[Hashable, pd.Index | None]
 """The levels of each column that is a factor, and None for each that is numeric."""
@@ -86,9 +91,15 @@ class Covariates:
         paired = [j for j, name in enumerate(self.names) if name in self.complements]
         others = [self.complements[self.names[j]] for j in paired]
         names = np.insert(np.array(self.names, object), paired, others).tolist()
-        return map_rows(
-            lambda block: np.insert(block, paired, 1 - block[:, paired], axis=1), self.matrix
-        ), names
+        width = len(self.names)
+        order = np.insert(np.arange(width), paired, width + np.arange(len(paired)))
+
+        def completed(block: Block) -> Block:
+            if isinstance(block, np.ndarray):
+                return np.insert(block, paired, 1 - block[:, paired], axis=1)
+            return sparse.hstack([block, sparse.csr_array(1 - block[:, paired].toarray())], "csr")[:, order]
+
+        return map_rows(completed, self.matrix), names
 
 
 class Source(ABC):
@@ -99,11 +110,13 @@ class Source(ABC):
     index : the labels of the rows, or their positions
     labelled : whether `index` came from the user
     data : the frame in which options' column names are looked up, if there is one in memory
+    dates : the columns that count in days if they hold dates, where others are refused
     """
 
     index: pd.Index
     labelled: bool = False
     data: pd.DataFrame | None = None
+    dates: Collection[Hashable] = ()
 
     @property
     def column_names(self) -> Collection[Hashable]:
@@ -199,7 +212,11 @@ class FrameSource(Source):
 
     def read(self, kept: BoolArray, *, drop_first: bool = False) -> Covariates:
         frame = self._frame if kept.all() else self._frame[kept]
-        clean, schema = read_frame(frame, sort_levels=not drop_first)
+        clean = {
+            name: read_column(as_days(column) if name in self.dates else column, sort_levels=not drop_first)
+            for name, column in frame.items()
+        }
+        schema = {name: getattr(column.dtype, "categories", None) for name, column in clean.items()}
         names, complements = [], {}
         for name, levels in schema.items():
             if levels is None:
@@ -209,8 +226,9 @@ class FrameSource(Source):
             names += [f"{name}[{'T.' * drop_first}{level}]" for level in levels[first:]]
             if first and not drop_first:
                 complements[names[-1]] = f"{name}[{levels[0]}]"
-        encode = partial(_encode_frame, schema=schema, drop_first=drop_first)
-        return Covariates(_expand(clean, drop_first), names, encode, list(schema), complements)
+        expand = partial(_expand, drop_first, stores_sparse(len(frame), len(names), len(schema)))
+        encode = partial(_encode_frame, schema=schema, dates=self.dates, expand=expand)
+        return Covariates(expand(clean), names, encode, list(schema), complements)
 
 
 def as_matrix(exog: Any) -> Matrix:
@@ -244,6 +262,7 @@ def as_matrix(exog: Any) -> Matrix:
     return matrix
 
 
+@within_memory
 def as_source(exog: Any) -> Source:
     """Wrap covariates of any supported kind."""
     if isinstance(exog, Source):
@@ -272,30 +291,24 @@ def as_new_source(exog: Any, fitted: Covariates) -> Source:
     return source
 
 
-def read_frame(
-    frame: pd.DataFrame, *, declared: Collection[Hashable] = (), sort_levels: bool = True
-) -> tuple[dict[Hashable, pd.Series], Schema]:
-    """Each column as float64 or as a categorical, and the schema by which new rows are read."""
-    clean = {
-        name: read_column(column, declared=name in declared, sort_levels=sort_levels)
-        for name, column in frame.items()
-    }
-    schema = {name: getattr(column.dtype, "categories", None) for name, column in clean.items()}
+def stores_sparse(n_rows: int, width: int, stored: int) -> bool:
+    """Whether to keep a matrix sparse that has at most `stored` non-zeros in a row. Refuses one that can't fit."""
+    is_sparse = 8 * n_rows * width > DENSE_BYTES and stored < SPARSE_SHARE * width
     require_memory(
-        8 * len(frame) * sum(1 if levels is None else len(levels) for levels in schema.values()),
+        n_rows * (48 * stored if is_sparse else 16 * width),
         "The covariate matrix",
-        "Pass factors with many levels through exact=, or as a sparse matrix.",
+        "Use fewer columns, or pass them as a memory-mapped array or a sparse matrix.",
     )
-    return clean, schema
+    return is_sparse
 
 
-def conform_frame(exog: Any, schema: Schema) -> dict[Hashable, pd.Series]:
-    """The columns of new rows, found by name and read as the fitted ones were."""
+def new_frame(exog: Any, names: Collection[Hashable]) -> pd.DataFrame:
+    """The named columns of new rows, which must be complete."""
     if not is_table(exog):
-        raise DataError(f"The new rows must be a data frame with the columns {listed(schema)}.")
-    frame = select(as_frame(exog, "exog"), schema, "The fitted model")
+        raise DataError(f"The new rows must be a data frame with the columns {listed(names)}.")
+    frame = select(as_frame(exog, "exog"), names, "The fitted model")
     Gaps.of(frame).refuse()
-    return {name: conform_column(frame[name], levels) for name, levels in schema.items()}
+    return frame
 
 
 def _numeric_matrix(frame: pd.DataFrame) -> Matrix:
@@ -339,23 +352,29 @@ def _find_non_finite(block: Block) -> tuple[BoolArray, IntArray, IntArray]:
     )
 
 
-def _encode_frame(exog: Any, *, schema: Schema, drop_first: bool) -> Matrix:
+def _encode_frame(
+    exog: Any, *, schema: Schema, dates: Collection[Hashable], expand: Callable[..., Matrix]
+) -> Matrix:
     if not is_table(exog) and np.shape(exog)[1:] == (len(schema),):
         exog = pd.DataFrame(exog, columns=list(schema))
-    return _expand(conform_frame(exog, schema), drop_first)
+    columns = new_frame(exog, schema).items()
+    return expand({n: conform_column(as_days(c) if n in dates else c, schema[n]) for n, c in columns})
 
 
 def _first_level(levels: pd.Index, drop_first: bool) -> int:
     return int(drop_first or len(levels) == 2)
 
 
-def _expand(clean: Mapping[Hashable, pd.Series], drop_first: bool) -> FloatArray:
+def _expand(drop_first: bool, is_sparse: bool, clean: Mapping[Hashable, pd.Series]) -> Matrix:
     parts = []
     for column in clean.values():
         if isinstance(column.dtype, pd.CategoricalDtype):
-            levels = column.cat.categories
-            wanted = np.arange(_first_level(levels, drop_first), len(levels))
-            parts.append(column.cat.codes.to_numpy()[:, None] == wanted)
+            levels, codes = column.cat.categories, column.cat.codes.to_numpy()
+            ones = sparse.eye_array(len(levels), format="csr", dtype=bool)[
+                :, _first_level(levels, drop_first) :
+            ]
+            parts.append(ones[codes] if is_sparse else ones[codes].toarray())
         else:
-            parts.append(as_numbers(column, "")[:, None])
-    return as_matrix(np.hstack(parts, dtype=np.float64))
+            numbers = as_numbers(column, "")[:, None]
+            parts.append(sparse.csr_array(numbers) if is_sparse else numbers)
+    return as_matrix(sparse.hstack(parts) if is_sparse else np.hstack(parts, dtype=np.float64))

@@ -14,6 +14,7 @@ from scipy import sparse
 
 from causalmatch.contracts import Block, IntArray, Matrix
 from causalmatch.data.blocks import Result, Sharded, dense_whole, read_only, stack_rows, take_rows
+from causalmatch.data.frames import is_nested
 from causalmatch.distributed.workers import Future, Workers
 from causalmatch.exceptions import DataError
 from causalmatch.parallel import spans
@@ -238,7 +239,9 @@ def _stack(runs: list[Any], order: IntArray | slice) -> Any:
 def _describe(run: Any) -> tuple[int, int]:
     """The number of rows, and a checksum of their values in order."""
     if isinstance(run, pd.DataFrame):
-        arrays = [pd.util.hash_pandas_object(run, categorize=False).to_numpy()]
+        # Lists can't be hashed, and can't be covariates either.
+        flat = run.loc[:, [not is_nested(column) for _, column in run.items()]]
+        arrays = [pd.util.hash_pandas_object(flat, categorize=False).to_numpy()]
     else:
         arrays = [run.data, run.indices, run.indptr] if sparse.issparse(run) else [run]
     checksum = 0

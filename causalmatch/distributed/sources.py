@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic.parser.types import Factor
 from formulaic.transforms import TRANSFORMS
 
 from causalmatch.contracts import BoolArray, Matrix
-from causalmatch.data.formulas import FormulaSource, names_in, unquoted
-from causalmatch.data.frames import as_frame, holds_numbers, select
+from causalmatch.data.expressions import Expression
+from causalmatch.data.formulas import FormulaSource
+from causalmatch.data.frames import as_frame, holds_numbers, is_nested, select
 from causalmatch.data.sources import ArraySource, Covariates, FrameSource, Gaps, Source, as_matrix
 from causalmatch.distributed.matrix import DaskMatrix, Partitions
 from causalmatch.distributed.workers import Future, Workers
@@ -71,10 +71,12 @@ class DaskFrameSource(_OnWorkers):
     def read(self, kept: BoolArray, *, drop_first: bool = False) -> Covariates:
         """A few rows that hold every level settle the columns. The workers then encode all rows as new ones."""
         runs = self._runs.select(np.flatnonzero(kept))
-        levels = _levels(runs, self._inputs, self._declared)
+        levels = _levels(runs, [name for name in self._inputs if name not in self.dates], self._declared)
         n_rows = min(len(runs), max([SCHEMA_ROWS, *(2 * len(rows) for rows in levels.values())]))
         sample = self._concat(runs.fetch(np.unique(np.concatenate([np.arange(n_rows), *levels.values()]))))
-        covariates = self._local(sample).read(np.ones(len(sample), bool), drop_first=drop_first)
+        local = self._local(sample)
+        local.dates = self.dates
+        covariates = local.read(np.ones(len(sample), bool), drop_first=drop_first)
         for name, rows in levels.items():
             if len(rows) > MOST_LEVELS:
                 raise DataError(
@@ -101,7 +103,7 @@ class DaskFrameSource(_OnWorkers):
 
     def _concat(self, runs: list[pd.DataFrame]) -> pd.DataFrame:
         # Partitions may each know their own categories, and pandas then joins them as plain values.
-        frame = pd.concat(runs)
+        frame = pd.concat([as_frame(run, "exog") for run in runs])
         categorical = self._empty[frame.columns].select_dtypes("category").columns
         return frame.astype(dict.fromkeys(categorical, "category"))
 
@@ -110,11 +112,12 @@ class DaskFormulaSource(DaskFrameSource):
     """The right side of a formula, which was parsed against the frame's columns."""
 
     def __init__(self, workers: Workers, frame: Any, formula: FormulaSource) -> None:
-        scope = {"abs": abs, **TRANSFORMS, **formula.namespace}
-        declared = [factor for factor in formula.factors if _check(factor, scope, formula.data.columns)]
+        expressions = [formula.left, *formula.expressions]
+        for expression in expressions:
+            _check(expression)
         super().__init__(workers, frame)
         self._formula, self._inputs = formula, formula.inputs
-        self._declared = {name for factor in declared for name in names_in(factor)}
+        self._declared = {expression.column for expression in expressions if expression.declared}
 
     def response(self) -> pd.DataFrame:
         """The left side in all rows, with NaN where a value is missing."""
@@ -169,6 +172,7 @@ def _levels(
     """For each factor, the position of the first row of each level, up to one too many."""
 
     def first_rows(run: pd.DataFrame) -> dict[Hashable, pd.Series]:
+        run = as_frame(run[list(names)], "exog")
         factors = [name for name in names if name in declared or not holds_numbers(run[name])]
         return {name: _first_of_each(run[name].reset_index(drop=True)) for name in factors}
 
@@ -180,31 +184,23 @@ def _levels(
 
 
 def _first_of_each(column: pd.Series) -> pd.Series:
-    # Hashes, because a cell may hold a list, which the local reader will refuse by name.
-    repeated = pd.util.hash_pandas_object(column, index=False, categorize=False).duplicated()
+    # A cell may hold a list, which the local reader will refuse by name.
+    repeated = (column.map(repr) if is_nested(column) else column).duplicated()
     return column[~repeated.to_numpy()].iloc[: MOST_LEVELS + 1].astype(object)
 
 
-def _check(factor: Factor, scope: Mapping[str, Any], columns: pd.Index) -> bool:
-    """Refuse a factor whose value in one row could depend on other rows. Returns whether it is `C(column)`."""
-    if factor.eval_method is Factor.EvalMethod.LOOKUP:
-        return False
-    node = ast.parse(unquoted(factor), mode="eval").body
-    declared = isinstance(node, ast.Call) and getattr(node.func, "id", None) == "C"
-    if isinstance(node, ast.Call) and declared:
-        allowed = bool(node.args) and isinstance(node.args[0], ast.Name | ast.Constant)
-    else:
-        allowed = _is_row_wise(node, scope, columns)
-    if not allowed:
+def _check(expression: Expression) -> None:
+    """Refuse an expression whose value in one row could depend on other rows."""
+    scope = {"abs": abs, **TRANSFORMS, **expression.scope}
+    if expression.column is None and not _is_row_wise(expression.tree, scope, expression.inputs):
         raise DataError(
             f"On a Dask frame, a formula takes columns, C(column), arithmetic, comparisons and numpy's "
-            f"element-wise functions. {factor.expr} could depend on other rows, and so differ between partitions. "
+            f"element-wise functions. {expression.text} could depend on other rows, and so differ between partitions. "
             "Add it to the frame as a column, and name that."
         )
-    return declared
 
 
-def _is_row_wise(node: ast.expr, scope: Mapping[str, Any], columns: pd.Index) -> bool:
+def _is_row_wise(node: ast.expr, scope: Mapping[str, Any], columns: Collection[str]) -> bool:
     if isinstance(node, ast.Name):
         return node.id in columns or np.isscalar(scope.get(node.id))
     if isinstance(node, ast.Call):

@@ -20,6 +20,7 @@ from causalmatch.contracts import (
 )
 from causalmatch.data.blocks import as_accepted, dense, is_sparse, map_blocks, read_only, take_rows
 from causalmatch.data.cohort import Constraints
+from causalmatch.data.frames import as_typed
 from causalmatch.data.randomness import stream
 from causalmatch.exceptions import DataError, PluginError, require_memory
 from causalmatch.methods.pools import Codes, Pool, Rules, Shard, gather_pools, nearest_groups
@@ -344,10 +345,11 @@ def _as_logit(scores: FloatArray) -> FloatArray:
 def _caliper_widths(constraints: Constraints, options: DesignOptions) -> FloatArray:
     """The calipers in the units of their values. An SD is that of all rows, as in MatchIt."""
     caliper = options.caliper or {}
-    widths = np.array([caliper[name] for name in sorted(caliper, key=lambda name: name == PROPENSITY)], float)
-    if options.caliper_units == "sd":
-        sd = constraints.caliper_values.std(axis=0, ddof=1)
-        widths = widths * np.where(sd > 0, sd, 1)
+    names = sorted(caliper, key=lambda name: name == PROPENSITY)
+    widths = as_typed(np.array([caliper[name] for name in names], float))
+    in_sds = np.array([options.caliper_unit(name) == "sd" for name in names], bool)
+    sd = constraints.caliper_values.std(axis=0, ddof=1)
+    widths = widths * np.where(in_sds & (sd > 0), sd, 1)
     return widths * CALIPER_SLACK
 
 

@@ -145,6 +145,8 @@ class DesignReport:
             facts["Dropped"] = (
                 f"{cohort.rows.n_dropped:,} of {len(cohort.rows.kept):,} rows, for missing values"
             )
+        if count := cohort.rows.n_weightless:
+            facts["Left out"] = f"{count:,} of {len(cohort.rows.kept):,} rows, for a survey weight of zero"
         if "sample_weight" in cohort.tables:
             facts["Survey weights"] = str(cohort.tables["sample_weight"].columns[0])
         if weighted.representation is not None:
@@ -211,7 +213,8 @@ class DesignReport:
             parts.append("exact on " + ", ".join(map(str, tables["exact"].columns)))
         for name, width in (options.caliper or {}).items():
             limited = "propensity logit" if name == PROPENSITY else name
-            parts.append(f"{limited} within {width:g}{' SD' * (options.caliper_units == 'sd')}")
+            unit = {"sd": " SD", "days": " days", "raw": ""}[options.caliper_unit(name)]
+            parts.append(f"{limited} within {width:g}{unit}")
         if options.max_distance is not None:
             parts.append(f"distance at most {options.max_distance:g}")
         return "; ".join(parts)

@@ -169,28 +169,37 @@ class Regression:
         with one_thread("blas"):
             if sample.clusters is not None and np.bincount(sample.clusters).max() > 1:
                 shared_error = total([each.shared_error(training, sample.clusters) for each in members])
-            bias_variances = self._bias_variances(sample)
+            bias_covariance = self._bias_covariance(sample, fitted)
         return OutcomeFit(
             Mixture([each.model for each in members], weights, training.centres, training.limits),
             means,
             fitted,
             training.scale * self.residuals,
             self._describe(),
-            bias_covariance=np.diag(bias_variances) * (training.scale / sample.target.sum()) ** 2,
+            bias_covariance=bias_covariance,
             shared_error=shared_error,
         )
 
-    def _bias_variances(self, sample: Sample) -> FloatArray:
-        """The variance of `Σ gaps (μ - μ̂)` in each arm, beyond the part that the residuals show."""
+    def _bias_covariance(self, sample: Sample, fitted: FloatArray) -> FloatArray:
+        """The mean square of `Σ gaps (f - fitted) / N` for both arms' true means `f`, beyond what residuals show."""
         if self.process is None:
-            return np.zeros(2)
-        process, in_arm = self.process, self.training.in_arm
+            return np.zeros((2, 2))
+        process, in_arm, total = self.process, self.training.in_arm, sample.target.sum()
+        # A stack that predicts better than the process leaves less of the function unlearned.
+        ours, theirs = (np.square(each) @ in_arm + 1e-12 for each in (self.residuals, process.residuals))
+        scale = np.minimum(ours / theirs, 1) * self.training.scale**2
+        posterior = scale * process.posterior_variance(sample.gaps).clip(0)
         # A left-out residual holds its own row's posterior variance already.
         own = process.leverage / (1 - process.leverage) * (in_arm @ process.noise)
-        shown = (np.square(sample.weights - sample.target) * own) @ in_arm
-        # A blend that predicts better than the process leaves less of the function unlearned.
-        ours, theirs = (np.square(each) @ in_arm + 1e-12 for each in (self.residuals, process.residuals))
-        return np.minimum(ours / theirs, 1) * np.maximum(process.posterior_variance(sample.gaps) - shown, 0)
+        shown = scale * ((np.square(sample.weights - sample.target) * own) @ in_arm)
+
+        # What is unlearned may drive treatment, at most as the learned part does (Altonji, Elder and Taber 2005).
+        unlearned = posterior / (np.square(sample.gaps).sum(axis=0) + 1e-9)
+        shift = fitted[sample.treatment].mean(axis=0) - fitted[~sample.treatment].mean(axis=0)
+        imputed = [-1, 1] * (sample.target @ ~in_arm) / total
+        most = imputed * shift * unlearned / (fitted.var(axis=0) + unlearned + 1e-300)
+        # A share of that bias which is uniform on [0, 1] has a mean square of a third.
+        return np.diag((posterior - shown).clip(0)) / total**2 + np.outer(most, most) / 3
 
     def _describe(self) -> str:
         used = sorted(

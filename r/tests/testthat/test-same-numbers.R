@@ -12,7 +12,7 @@ r_fit <- function(design, estimator = "difference", ...) {
 
 test_that("the defaults are Python's, and no option is left out", {
   defaults <- reticulate::py_eval(
-    "{f.name: f.default for f in __import__('dataclasses').fields(__import__('causalmatch').models.options.DesignOptions)}"
+    "{f.name: f.default for f in __import__('dataclasses').fields(__import__('causalmatch').options.DesignOptions)}"
   )
   expect_equal(as.list(formals(causal_match.formula))[-(1:3)], defaults)
   expect_equal(as.list(formals(causal_match.default))[-(1:3)], defaults)

@@ -23,7 +23,8 @@ function(source, version) {
   if (length(absent)) {
     stop("causalmatch needs more R packages. In R, run install.packages(", deparse(absent), ")", call. = FALSE)
   }
-  installed <- nzchar(system.file(package = "causalmatch")) && packageVersion("causalmatch") == version
+  # As text, because R can't parse a version such as 0.2.0.dev0.
+  installed <- nzchar(system.file(package = "causalmatch")) && format(packageVersion("causalmatch")) == version
   folder <- NULL
   if (!installed) {
     dir.create(folder <- tempfile("library"))

@@ -6,6 +6,8 @@ abort <- function(..., class = NULL) {
   stop(errorCondition(paste0(...), class = c(class, "causalmatch_error")))
 }
 
+warn <- function(...) warning(warningCondition(paste0(...), class = "causalmatch_warning"))
+
 ERROR_CLASSES <- c(
   DataError = "causalmatch_data_error",
   PluginError = "causalmatch_plugin_error",
@@ -17,9 +19,7 @@ call_python <- function(operation, ...) {
   arguments <- list(...)
   operations <- backend()
   reply <- operations$run(operation, to_wire(arguments))
-  for (message in unlist(reply$warnings)) {
-    warning(warningCondition(message, class = "causalmatch_warning"))
-  }
+  for (message in unlist(reply$warnings)) warn(message)
   if (!is.null(reply$error)) {
     abort(reply$error$message, class = unname(ERROR_CLASSES[names(ERROR_CLASSES) == reply$error$kind]))
   }
@@ -62,7 +62,8 @@ import_backend <- function(python) {
   if (!file.exists(file.path(dirname(found), "rbridge", "operations.py"))) {
     refuse_backend(
       "The Python at ", python, " has another module called causalmatch, in ", dirname(found), ". ",
-      "An unrelated package on PyPI has that name, and can't share an environment with causalmatch-rhpt."
+      "An unrelated package on PyPI has that name, and can't share an environment with causalmatch-rhpt.",
+      can_install = FALSE
     )
   }
   import <- function(module) {
@@ -72,10 +73,10 @@ import_backend <- function(python) {
     })
   }
   version <- import("causalmatch")$`__version__`
-  if (version != package_version_text()) {
+  if (release_of(version) != release_of(package_version_text())) {
     refuse_backend(
       "The Python at ", python, " has causalmatch-rhpt ", version, ", and this R package is version ",
-      package_version_text(), ". They must be the same."
+      package_version_text(), ". They must be of the same release."
     )
   }
   import("causalmatch.rbridge.operations")
@@ -83,11 +84,39 @@ import_backend <- function(python) {
 
 package_version_text <- function() unname(getNamespaceVersion("causalmatch"))
 
-refuse_backend <- function(...) {
-  abort(
-    ..., "\nRun install_backend(\"<path or git URL of causalmatch>\") and restart R, ",
-    "or set RETICULATE_PYTHON to a Python that has it.",
-    class = "causalmatch_backend_error"
+# The first three numbers. The languages spell what follows differently, as in 0.2.0.dev0 and 0.2.0.9000.
+release_of <- function(version) numeric_version(paste0(sub("^(\\d+(\\.\\d+)*).*", "\\1", version), ".0.0"))[, 1:3]
+
+# Installing alone doesn't help while reticulate finds another Python first, so the advice also selects one.
+refuse_backend <- function(..., can_install = TRUE) {
+  install <- function(...) paste0('install_backend("<path or git URL of causalmatch>"', ..., ")")
+  config <- if (reticulate::py_available()) reticulate::py_config()
+  in_use <- if (isTRUE(nzchar(config$virtualenv))) normalizePath(config$virtualenv, "/")
+  own <- normalizePath(file.path(reticulate::virtualenv_root(), "r-causalmatch"), "/", mustWork = FALSE)
+  advice <- if (identical(in_use, own)) {
+    c(if (!can_install) "Run reticulate::virtualenv_remove(\"r-causalmatch\"). ", "Run ", install(), " and restart R.")
+  } else {
+    c(
+      if (!is.null(config$forced)) c("reticulate chose it because of ", config$forced, ".\n"),
+      if (reticulate::virtualenv_exists(own)) {
+        "To use the one that install_backend() made, "
+      } else {
+        c("Run ", install(), ". Then ")
+      },
+      selection_advice(own),
+      if (can_install && !is.null(in_use)) {
+        c("\nOr, to keep this environment, run ", install(", envname = ", deparse1(in_use)), " and restart R.")
+      }
+    )
+  }
+  abort(..., "\n", paste(advice, collapse = ""), class = "causalmatch_backend_error")
+}
+
+# RETICULATE_PYTHON comes before every other rule of reticulate's.
+selection_advice <- function(envname) {
+  paste0(
+    "restart R and, before anything starts Python, run\n",
+    "  Sys.setenv(RETICULATE_PYTHON = ", deparse1(reticulate::virtualenv_python(envname)), ")"
   )
 }
 
@@ -114,8 +143,8 @@ install_backend <- function(source, ..., plugins = character(), envname = "r-cau
   if (system2(python, c("-m pip install --upgrade", shQuote(requirements))) != 0) {
     abort("pip could not install ", source, " for ", python, ". Its output says why.")
   }
-  if (reticulate::py_available()) {
-    message("Installed. Restart R to use it.")
+  if (reticulate::py_available() || any(nzchar(Sys.getenv(c("RETICULATE_PYTHON", "RETICULATE_PYTHON_ENV"))))) {
+    message("Installed. To use it, ", selection_advice(envname))
   } else {
     reticulate::use_virtualenv(envname, required = TRUE)
   }

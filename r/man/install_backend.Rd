@@ -3,7 +3,7 @@
 \alias{backend_available}
 \title{Install the Python backend}
 \description{
-Installs the Python distribution \code{causalmatch-rhpt} into a virtual environment. It must have the version of
+Installs the Python distribution \code{causalmatch-rhpt} into a virtual environment. It must be of the same release as
 this R package, so take both from the same source.
 }
 \usage{
@@ -17,13 +17,23 @@ backend_available()
   on PyPI is called causalmatch.}
 \item{...}{Must be empty.}
 \item{plugins}{Paths or git URLs of plugins to install with it.}
-\item{envname}{The name or path of the environment. Later sessions find the default one by themselves.}
+\item{envname}{The name or path of the environment. Later sessions find the default one unless another comes first.}
 \item{python}{The Python 3.11 or later to create the environment with. By default, the newest that is found.}
 }
 \details{
-Python starts on first use, not when the package is loaded. \pkg{reticulate} chooses it: the variable
-\env{RETICULATE_PYTHON}, \code{reticulate::use_python}, an active virtual environment and a \file{.venv} in the
-working directory all come before \code{r-causalmatch}.
+Python starts on first use, not when the package is loaded. Unless another package has started it already,
+\pkg{reticulate} takes the first of these:
+\enumerate{
+\item \env{RETICULATE_PYTHON}, then \env{RETICULATE_PYTHON_ENV}.
+\item A call of \code{reticulate::use_python}, \code{use_virtualenv} or \code{use_condaenv}.
+\item Its own managed environment, if \env{RETICULATE_USE_MANAGED_VENV} is \code{yes}.
+\item The active virtual environment, then that of a Poetry or Pipenv project.
+\item \file{venv}, \file{virtualenv}, \file{.venv} or \file{.virtualenv} in the working directory.
+\item The environment of a package that was loaded before the first use, such as \code{r-tensorflow}.
+\item \code{r-causalmatch}.
+}
+If the one it takes lacks the backend, the error says why it was chosen, and gives the line that selects ours. To
+share an environment with another package, pass it as \code{envname}.
 }
 \value{
 \code{install_backend} gives the interpreter's path, invisibly. \code{backend_available} starts Python, and says

@@ -47,6 +47,38 @@ test_that("another version is refused", {
   expect_match(output, paste("causalmatch-rhpt 0.0.1, and this R package is version", packageVersion("causalmatch")))
 })
 
+test_that("a development version of the same release is accepted", {
+  for (suffix in c(".dev0", "rc1", ".post1+local")) {
+    expect_true(release_of(paste0("0.2.0", suffix)) == release_of("0.2.0.9000"))
+    expect_false(release_of(paste0("0.2.1", suffix)) == release_of("0.2.0"))
+  }
+  output <- with_module(list(
+    "__init__.py" = sprintf("__version__ = '%s.dev0'", release_of(package_version_text())),
+    "rbridge/operations.py" = "def run(*arguments): return {'value': 'Reached the backend'}"
+  ))
+  expect_match(output, "Reached the backend")
+})
+
+test_that("when reticulate finds another environment first, the advice leads to ours", {
+  skip_on_os("windows")
+  withr::local_dir(withr::local_tempdir())
+  for (folder in c("project/venv", "envs/r-other")) system2(reticulate::py_exe(), c("-m venv --without-pip", folder))
+  file.symlink(bare, "envs/r-causalmatch")
+  unset <- c(RETICULATE_PYTHON = NA, VIRTUAL_ENV = NA, PYTHONPATH = NA, WORKON_HOME = normalizePath("envs"))
+  rivals <- list(
+    "'./venv' existing" = quote(setwd("project")),
+    'import("other")' = quote(invisible(reticulate::import("other", delay_load = TRUE)))
+  )
+  for (reason in names(rivals)) {
+    output <- in_new_session(call("{", rivals[[reason]], first_use), unset)
+    expect_match(output, paste("because of", reason), fixed = TRUE)
+    expect_match(output, 'install_backend\\(.*envname = ".*/(venv|r-other)"\\)')
+    advice <- str2lang(grep("Sys.setenv", strsplit(output, "\n")[[1]], value = TRUE))
+    followed <- in_new_session(call("{", advice, rivals[[reason]], first_use), unset)
+    expect_match(followed, "^The Python at \\S*r-causalmatch")
+  }
+})
+
 test_that("the backend is installed from a path or a git URL, never by name", {
   expect_error(install_backend("not-a-path"), "neither a path that exists nor a git URL")
   expect_identical(as_requirement("https://example.org/project.git@v1"), "git+https://example.org/project.git@v1")

@@ -261,7 +261,8 @@ def outcome_column(table: pd.DataFrame) -> pd.Series:
 def read_outcome(table: pd.DataFrame) -> pd.Series:
     """The outcome in float64, under its name."""
     column = outcome_column(table)
-    cure = f"For a yes-or-no outcome, compare it with the event's level: {entry('data', column.name)} == ..."
+    example = spelled(f"{entry('data', column.name)} == ...", r=f'~ {column.name} == "Yes"')
+    cure = f"For a yes-or-no outcome, compare it with the event's level: {example}"
     return pd.Series(as_numbers(column, cure), index=column.index, name=str(column.name))
 
 

@@ -41,11 +41,11 @@ def run(operation: str, arguments: Any) -> Any:
 def _design(model: Mapping[str, Any], options: Mapping[str, Any]) -> Live:
     if "terms" in model:
         return Live(Design.from_formula(_formula(model), model["data"], **options))
-    return Live(Design(_covariates(model), _by_position(model["response"]), **options))
+    return Live(Design(_covariates(model), model["response"], **options))
 
 
 def _effect(design: Design, outcome: Any, options: Mapping[str, Any]) -> Live:
-    return Live(design.estimate(_by_position(outcome), **options))
+    return Live(design.estimate(outcome, **options))
 
 
 def _anchor(
@@ -55,7 +55,7 @@ def _anchor(
         anchors = _sum_of(model["anchor_terms"]) if "anchor_terms" in model else anchors
         regression = AnchorRegression.from_formula(_formula(model), model["data"], anchors, **options)
     else:
-        regression = AnchorRegression(_by_position(model["response"]), _covariates(model), anchors, **options)
+        regression = AnchorRegression(model["response"], _covariates(model), anchors, **options)
     names = [_coefficient_name(name) for name in regression.exog_names]
     if len(set(names)) == len(names):
         rename_coefficients(regression, names)
@@ -78,11 +78,6 @@ def _sum_of(terms: Sequence[Sequence[str]]) -> str:
 
 def _covariates(model: Mapping[str, Any]) -> Any:
     return model["x"] if model["names"] is None else ArraySource(model["x"], model["names"])
-
-
-def _by_position(values: Any) -> Any:
-    """A frame without its index: R pairs values with rows by position."""
-    return {name: column.array for name, column in values.items()} if hasattr(values, "columns") else values
 
 
 def _pairs(design: Design) -> pd.DataFrame:

@@ -63,11 +63,13 @@ def supplied_data(design: Design) -> dict[str, Any]:
 def _design(design: Design) -> dict[str, Any]:
     report = report_of(design)
     weighted, sets = report.weighted, report.weighted.weighting.sets
+    survey = weighted.cohort.tables.get("sample_weight")
     return {
         ".kind": "design",
         "estimand": design.estimand.upper(),
         "treat": weighted.cohort.treatment.astype(np.int64),
         **match_record(design),
+        **({} if survey is None else {"s.weights": survey.to_numpy(np.float64).ravel()}),
         "sets": None if sets is None else pd.Series(sets + 1, dtype="Int64").mask(sets < 0),
         "n_supplied": len(weighted.cohort.rows.kept),
         "balance": design.balance(),

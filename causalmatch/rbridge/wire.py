@@ -6,6 +6,7 @@ Only scalars, lists and arrays of doubles cross unchanged. Everything else trave
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -37,6 +38,8 @@ def decode(node: Any) -> Any:
             return items if node["names"] is None else dict(zip(node["names"], items, strict=True))
         case "frame":
             columns = dict(zip(node["names"], map(_decode_column, node["columns"]), strict=True))
+            if node["index"] is None:
+                return columns
             return pd.DataFrame(columns, _decode_column(node["index"]), copy=False)
         case "matrix":
             return node["values"]
@@ -44,6 +47,8 @@ def decode(node: Any) -> Any:
             return sparse.csc_array((node["x"], node["i"], node["p"]), shape=node["shape"]).tocsr()
         case "setting":
             return _decode_setting(node["column"])
+        case "duration":
+            return timedelta(seconds=node["seconds"])
         case "reference":
             return node["value"]
     return _decode_column(node)
@@ -57,6 +62,11 @@ def _decode_column(node: Node) -> Any:
             return pd.arrays.BooleanArray(values == 1, absent) if absent.any() else values == 1
         case "integer":
             whole = np.where(absent, 0, values).astype(np.int64)
+            return pd.arrays.IntegerArray(whole, absent) if absent.any() else whole
+        case "integer64":
+            # bit64 keeps each integer in the bits of a double, and the smallest stands for NA.
+            whole = values.view(np.int64)
+            absent = whole == np.iinfo(np.int64).min
             return pd.arrays.IntegerArray(whole, absent) if absent.any() else whole
         case "time":
             return pd.to_datetime(values, unit="s")

@@ -5,9 +5,10 @@ anchor_regression <- function(x, ...) UseMethod("anchor_regression", dispatched(
 anchor_regression.formula <- function(formula, data, anchors, ..., gamma, alpha = 0, L1_wt = 1, cov_type = NULL,
                                       cov_kwds = NULL, maxiter = NULL, tol = NULL, missing = "raise", rng = 0) {
   refuse_extra(...)
-  data <- as_data(data)
+  given <- formula_arguments(formula, data, generic_call(match.call(), "anchor_regression"))
+  data <- given$data
   skipped <- if (is_formula(anchors)) all.vars(anchors) else if (is.character(anchors)) anchors
-  model <- formula_model(formula, data, "outcome", skipped)
+  model <- formula_model(given$formula, data, "outcome", skipped)
   if (!model$intercept) {
     abort("Anchor regression always fits an intercept. Take the - 1 or 0 out of the formula.")
   }
@@ -21,7 +22,7 @@ anchor_regression.formula <- function(formula, data, anchors, ..., gamma, alpha 
     anchors <- NULL
   }
   inputs <- anchor_inputs(data, model, anchors, gamma, mget(ANCHOR_OPTIONS))
-  fit_anchor(inputs, generic_call(match.call(), "anchor_regression"))
+  fit_anchor(inputs, given$call)
 }
 
 anchor_regression.default <- function(x, y, anchors, ..., gamma, alpha = 0, L1_wt = 1, cov_type = NULL,
@@ -46,6 +47,7 @@ anchor_inputs <- function(data, model, anchors, gamma, options) {
 is_unpenalised <- function(alpha) is.numeric(alpha) && identical(as.double(alpha), 0)
 
 build_anchor <- function(inputs) {
+  inputs <- read_inputs(inputs)
   options <- inputs$options
   model <- model_for_python(inputs$model, inputs$data)
   if (!is.null(inputs$model$anchor_products)) model$anchor_terms <- lapply(inputs$model$anchor_products, name_list)
@@ -58,7 +60,10 @@ build_anchor <- function(inputs) {
   call_python("anchor", model = model, anchors = options$anchors, options = shared, fit = fit)
 }
 
-fit_anchor <- function(inputs, call) new_anchor(call_python("record", target = build_anchor(inputs)), inputs, call)
+fit_anchor <- function(inputs, call) {
+  inputs <- own_inputs(inputs)
+  new_anchor(call_python("record", target = build_anchor(inputs)), inputs, call)
+}
 
 new_anchor <- function(record, inputs, call) {
   new_stored(record, c("causalmatch_anchor", "causalmatch_fit"), inputs, call)
@@ -66,7 +71,7 @@ new_anchor <- function(record, inputs, call) {
 
 refit.causalmatch_anchor <- function(object, ...) {
   refuse_extra(...)
-  fit_anchor(stored_inputs(object), object$call)
+  fit_anchor(upgraded_inputs(object), object$call)
 }
 
 formula.causalmatch_anchor <- function(x, ...) formula.causalmatch_design(x)
@@ -86,7 +91,7 @@ predict.causalmatch_anchor <- function(object, newdata, ...) {
 glance.causalmatch_anchor <- function(x, ...) {
   data.frame(
     gamma = x$gamma, alpha = x$alpha, nobs = nobs(x), mse = x$mse, worst.case.risk = x$worst_case_risk,
-    cov.type = x$cov_type %||% NA_character_, converged = x$converged
+    cov.type = x$cov_type %||% NA_character_, converged = x$converged, df.residual = df.residual(x)
   )
 }
 

@@ -8,6 +8,8 @@ is_formula <- function(x) inherits(x, "formula")
 
 is_python <- function(x) inherits(x, "python.builtin.object")
 
+is_plain_list <- function(x) is.list(x) && (!is.object(x) || inherits(x, "causalmatch_spec"))
+
 is_sparse <- function(x) isS4(x) && methods::is(x, "sparseMatrix")
 
 quoted <- function(values) toString(sprintf("'%s'", values), width = 200)
@@ -55,6 +57,22 @@ check_level <- function(level) {
   }
 }
 
+# What to dispatch on. Through a pipe the data come first, and the formula is named or comes next.
+dispatched <- function(x, ...) {
+  names <- ...names() %||% character(...length())
+  second <- which(is.na(names) | !nzchar(names))[1]
+  if ("formula" %in% names || !is.na(second) && is_formula(...elt(second)) && length(...elt(second)) == 3) ~. else x
+}
+
+# The formula, the data and the call, whichever of the first two came first.
+formula_arguments <- function(formula, data, call) {
+  if (!is_formula(formula) && is_formula(data)) {
+    call[c("formula", "data")] <- as.list(call)[c("data", "formula")]
+    return(formula_arguments(data, formula, call))
+  }
+  list(formula = formula, data = as_data(data), call = call)
+}
+
 # Options as plain data: mappings become lists, and one-sided formulas become column names or values.
 read_options <- function(options, data) {
   if (!is.null(names(options[["caliper"]]))) {
@@ -68,7 +86,10 @@ read_options <- function(options, data) {
   }
   if (is_formula(options$representation)) {
     scores <- formula_values(options$representation, data)
-    options$representation <- if (is.character(scores)) as.matrix(data[scores]) else as.matrix(scores)
+    options$representation <- if (is.character(scores)) plain_frame(data)[scores] else scores
+  }
+  if (is.data.frame(options$representation)) {
+    options$representation <- as.matrix(as_doubles(without_labels(options$representation)))
   }
   for (part in intersect(names(options), c("representation", "method", "estimator"))) {
     if (class(options[[part]])[1] %in% c("list", "function")) {
@@ -79,7 +100,7 @@ read_options <- function(options, data) {
     if (is_formula(value)) {
       return(formula_values(value, data))
     }
-    if (is.list(value) && !is.data.frame(value) && !is_python(value)) value[] <- lapply(value, resolve)
+    if (is_plain_list(value)) value[] <- lapply(value, resolve)
     value
   }
   resolve(options)

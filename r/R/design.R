@@ -2,19 +2,17 @@
 
 causal_match <- function(x, ...) UseMethod("causal_match", dispatched(x, ...))
 
-# A named formula decides the method wherever it stands, as it must for data that come through a pipe.
-dispatched <- function(x, ...) if ("formula" %in% ...names()) ~. else x
-
 causal_match.formula <- function(formula, data, ..., representation = "rhpt", estimand = "ate", n_neighbors = 1,
                                  replace = TRUE, method = "nearest", exact = NULL, caliper = NULL,
                                  caliper_units = "sd", max_distance = NULL, sample_weight = NULL, treated = NULL,
                                  missing = "raise", rng = 0, n_jobs = NULL, client = NULL) {
   refuse_extra(...)
-  data <- as_data(data)
+  given <- formula_arguments(formula, data, generic_call(match.call(), "causal_match"))
+  data <- given$data
   options <- read_options(mget(DESIGN_OPTIONS), data)
   skipped <- if (is_formula(sample_weight)) all.vars(sample_weight) else if (is_string(sample_weight)) sample_weight
-  model <- formula_model(formula, data, "treatment", skipped)
-  match_design(list(data = data, model = model, options = options), generic_call(match.call(), "causal_match"), client)
+  model <- formula_model(given$formula, data, "treatment", skipped)
+  match_design(list(data = data, model = model, options = options), given$call, client)
 }
 
 causal_match.default <- function(x, treatment, ..., representation = "rhpt", estimand = "ate", n_neighbors = 1,
@@ -38,13 +36,15 @@ generic_call <- function(call, name) {
 }
 
 match_design <- function(inputs, call, client = NULL) {
+  inputs <- own_inputs(inputs)
   new_design(call_python("record", target = build_design(inputs, client)), inputs, call)
 }
 
 build_design <- function(inputs, client = NULL) {
+  inputs <- read_inputs(inputs)
   model <- inputs$model
   options <- c(inputs$options, list(client = client))
-  treatment <- as_treatment(model$columns[[model$response]])
+  treatment <- as_treatment(as_doubles(model$columns[[model$response]]))
   model$columns[[model$response]] <- replace(treatment, inputs$unobserved, NA)
   options["treated"] <- list(treated_level(options$treated, treatment))
   call_python("design", model = model_for_python(model, inputs$data), options = options)
@@ -66,12 +66,19 @@ treated_level <- function(treated, treatment) {
 }
 
 new_design <- function(record, inputs, call, covs = analysed_covariates(inputs, record$rows)) {
+  # cobalt multiplies the two.
+  if (!is.null(survey <- record$s.weights)) record$weights <- record$weights / survey
   new_stored(record, "causalmatch_design", inputs, call, covs = covs)
 }
 
+# The analysed rows' weights with any survey weights in them. Format 1 stored these, and no `s.weights`.
+full_weights <- function(design) design$weights * (design$s.weights %||% 1)
+
 analysed_covariates <- function(inputs, rows) {
-  model <- inputs$model
+  model <- read_inputs(inputs)$model
   covs <- model$x %||% list2DF(model$columns[names(model$columns) != model$response])
+  covs <- each_vector(each_vector(as_doubles(covs), with_na), read_labelled, "haven_labelled")
+  if (is.data.frame(model$x)) attr(covs, "row.names") <- .row_names_info(inputs$model$x, 0L)
   if (length(rows) < nrow(covs)) covs <- covs[rows, , drop = FALSE]
   if (is_sparse(covs)) covs else as.data.frame(as_dense(covs))
 }
@@ -80,7 +87,7 @@ as_dense <- function(x) if (isS4(x)) as.matrix(x) else x
 
 refit.causalmatch_design <- function(object, ...) {
   refuse_extra(...)
-  match_design(stored_inputs(object), object$call)
+  match_design(upgraded_inputs(object), object$call)
 }
 
 matched_data <- function(design, ..., weights = "weights", subclass = "subclass") {
@@ -88,7 +95,7 @@ matched_data <- function(design, ..., weights = "weights", subclass = "subclass"
   design <- design_of(design)
   used <- design$weights > 0
   data <- analysed_data(design)[used, , drop = FALSE]
-  added <- list(weights = design$weights[used], subclass = if (!is.null(design$sets)) factor(design$sets[used]))
+  added <- list(weights = full_weights(design)[used], subclass = if (!is.null(design$sets)) factor(design$sets[used]))
   for (option in names(Filter(Negate(is.null), added))) {
     name <- get(option)
     if (!is_string(name) || name %in% names(data)) {
@@ -102,10 +109,17 @@ matched_data <- function(design, ..., weights = "weights", subclass = "subclass"
 analysed_data <- function(design) {
   inputs <- design$inputs
   model <- inputs$model
+  lapply(c(inputs$data, model$columns), load_methods)
   if (is.null(model$x)) {
     return(inputs$data[design$rows, , drop = FALSE])
   }
-  data <- if (is_sparse(model$x)) data.frame(row.names = design$rows) else design$covs
+  data <- if (is.data.frame(model$x)) {
+    as.data.frame(model$x)[design$rows, , drop = FALSE]
+  } else if (is_sparse(model$x)) {
+    data.frame(row.names = design$rows)
+  } else {
+    design$covs
+  }
   data[[utils::tail(make.unique(c(names(data), model$response)), 1)]] <- model$columns[[1]][design$rows]
   data
 }
@@ -130,7 +144,9 @@ summary.causalmatch_design <- function(object, ...) {
   new_report(design_of(object)[c("balance", "sizes", "report")])
 }
 
-weights.causalmatch_design <- function(object, ...) spread(object, object$weights, 0)
+weights.causalmatch_design <- function(object, ...) spread(object, full_weights(object), 0)
+
+get.w.causalmatch_design <- function(x, s.weights = FALSE, ...) if (isTRUE(s.weights)) full_weights(x) else x$weights
 
 nobs.causalmatch_design <- function(object, ...) length(object$rows)
 

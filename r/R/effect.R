@@ -45,10 +45,12 @@ refuse_matched_on <- function(columns, design) {
 }
 
 build_effect <- function(design, inputs) {
-  call_python("effect", design = python_object(design), outcome = inputs$outcome, options = inputs$options)
+  outcome <- outcome_for_python(inputs, design$inputs$data)
+  call_python("effect", design = python_object(design), outcome = outcome, options = inputs$options)
 }
 
 fit_effect <- function(design, inputs, call) {
+  inputs <- own_inputs(inputs)
   python <- build_effect(design, inputs)
   record <- call_python("record", target = python)
   if (record$nobs < nobs(design)) {
@@ -79,7 +81,8 @@ predict.causalmatch_effect <- function(object, newdata, type = c("effect", "outc
   type <- match.arg(type)
   design <- object$design
   if (missing(newdata) || is.null(newdata)) {
-    rows <- if (is.null(design$inputs$model$terms)) design$covs else analysed_data(design)
+    from_data <- !is.null(design$inputs$model) && !is.null(design$inputs$data)
+    rows <- if (from_data) analysed_data(design) else design$covs
     predicted <- predict(object, rows %||% abort("The covariates aren't in R, so pass newdata."), type)
     positions <- match(seq_len(design$n_supplied), design$rows)
     return(if (type == "effect") predicted[positions] else `rownames<-`(predicted[positions, ], NULL))
@@ -92,7 +95,11 @@ predict.causalmatch_effect <- function(object, newdata, type = c("effect", "outc
 weights.causalmatch_effect <- function(object, ...) weights(object$design)
 
 glance.causalmatch_effect <- function(x, ...) {
-  cbind(glance(x$design), estimator = x$estimator$name, cov.type = x$cov_type %||% NA_character_, df = unname(x$df))
+  cbind(
+    glance(x$design),
+    estimator = x$estimator$name, cov.type = x$cov_type %||% NA_character_, df = unname(x$df),
+    df.residual = df.residual(x)
+  )
 }
 
 sensitivity <- function(fit, ..., level = 0.95, method = "auto", strengths = NULL) {

@@ -9,6 +9,20 @@ vcov.causalmatch_fit <- function(object, ...) {
   matrix(object$vcov %||% NA_real_, length(labels), length(labels), dimnames = list(labels, labels))
 }
 
+# mice and others take one number, so where each coefficient has its own this is the smallest.
+df.residual.causalmatch_fit <- function(object, ...) min(object$df[!is.na(object$std_errors)], Inf, na.rm = TRUE)
+
+# lmtest's own methods would give every coefficient that smallest number.
+coefci.causalmatch_fit <- function(x, parm = NULL, level = 0.95, vcov. = NULL, df = NULL, ...) {
+  if (is.null(vcov.) && is.null(df)) confint(x, parm %||% TRUE, level) else NextMethod()
+}
+
+coeftest.causalmatch_fit <- function(x, vcov. = NULL, df = NULL, ...) {
+  table <- NextMethod()
+  if (is.null(vcov.) && is.null(df)) table[, 4] <- x$p_values
+  table
+}
+
 as_alpha <- function(level) round(1 - level, 15)
 
 confint.causalmatch_fit <- function(object, parm, level = 0.95, ...) {

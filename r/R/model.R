@@ -16,9 +16,18 @@ formula_model <- function(formula, data, role, skipped = NULL) {
   }
   skipped <- setdiff(skipped, all.vars(formula))
   model <- evaluate_terms(formula, data, setdiff(names(data), skipped))
-  reused <- intersect(intersect(all.vars(formula[[2]]), names(data)), all.vars(model$terms[[3]]))
+  left <- intersect(all.vars(formula[[2]]), names(data))
+  baselines <- if (role == "outcome") intersect(left[-1], measured_against(formula[[2]]))
+  reused <- intersect(setdiff(left, baselines), all.vars(model$terms[[3]]))
   if (length(reused)) {
     abort(quoted(reused), " is the ", role, ", so it can't be a covariate. Take it off the right side.")
+  }
+  if ("." %in% all.vars(formula[[3]]) && length(unsaid <- setdiff(baselines, c(all.vars(formula[[3]]), skipped)))) {
+    term <- deparse1(as.name(unsaid[1]), backtick = TRUE)
+    abort(
+      "'", unsaid[1], "' is part of the outcome, so the . can't tell whether it is a covariate. ",
+      "Write ~ . + ", term, " if it is a baseline, and otherwise ~ . - ", term, "."
+    )
   }
   if (length(model$response) != 1) {
     abort("The ", role, " must be one column; got ", deparse1(formula[[2]]), ".")
@@ -26,14 +35,27 @@ formula_model <- function(formula, data, role, skipped = NULL) {
   model
 }
 
+# The variables that another is measured against, as pre is in post - pre and in change(post, pre).
+measured_against <- function(expression) {
+  if (!is.call(expression)) {
+    return(character())
+  }
+  arguments <- as.list(expression)[-1]
+  against <- if (!deparse1(expression[[1]]) %in% c("+", "*")) lapply(arguments[-1], all.vars)
+  unlist(c(against, lapply(arguments, measured_against)))
+}
+
 # The `terms` for new rows, the evaluated `columns`, and the `products` of them that make up each term.
 evaluate_terms <- function(formula, data, available = names(data)) {
-  full <- stats::terms(formula, data = as.data.frame(data)[0, available, drop = FALSE])
+  response <- if (length(formula) == 3) formula[[2]]
+  right <- if (is.null(response)) formula else formula[-2]
+  # terms() would do this, but warns if the right side names a part of the left again.
+  available <- setdiff(available, setdiff(all.vars(response), all.vars(right)))
+  full <- stats::terms(right, data = as.data.frame(data)[0, available, drop = FALSE])
   if (!is.null(attr(full, "offset")) || length(labels(full)) == 0) {
     abort("The right side needs at least one variable, and takes no offset; got ", deparse1(formula), ".")
   }
   # Rewritten from its terms, the formula forgets what `-` took out.
-  response <- if (length(formula) == 3) formula[[2]]
   frame <- model_frame(stats::reformulate(labels(full), response, env = environment(formula)), data)
   terms <- attr(frame, "terms")
   variables <- variable_columns(frame)
@@ -53,6 +75,7 @@ evaluate_terms <- function(formula, data, available = names(data)) {
 
 # Keeps every row. A term that refuses NA, as poly() does, is evaluated on the complete rows.
 model_frame <- function(formula, data) {
+  data <- for_formula(data)
   evaluate <- function(rows) stats::model.frame(formula, rows, na.action = stats::na.pass)
   refuse <- function(error) {
     abort("The formula can't be evaluated: ", conditionMessage(error), ".", class = "causalmatch_data_error")
@@ -104,7 +127,7 @@ formula_variable <- function(formula, data) {
   if (is.name(formula[[2]]) && name %in% names(data)) {
     return(name)
   }
-  as_variable(eval(formula[[2]], data, environment(formula)), name)
+  as_variable(eval(formula[[2]], for_formula(data), environment(formula)), name)
 }
 
 as_variable <- function(values, name) list2DF(flat_columns(stats::setNames(list(values), name)))
@@ -130,8 +153,7 @@ matrix_model <- function(x, response, name) {
 
 # The data's own columns, which options may name, overlaid with the evaluated ones.
 overlay <- function(data, columns) {
-  readable <- function(column) typeof(column) %in% c("logical", "integer", "double", "character")
-  own <- Filter(readable, as.list(data))
+  own <- Filter(is_vector, as.list(data))
   own <- flat_columns(own[nzchar(names(own))])
   columns <- c(own[!names(own) %in% names(columns)], columns)
   structure(columns, class = "data.frame", row.names = attr(data, "row.names"))
@@ -140,22 +162,24 @@ overlay <- function(data, columns) {
 model_for_python <- function(model, data) {
   if (is.null(model$terms)) {
     names <- if (!is.data.frame(model$x)) colnames(model$x)
-    return(list(x = model$x, names = name_list(names), response = list2DF(model$columns)))
+    return(list(x = with_row_labels(model$x), names = name_list(names), response = list2DF(model$columns)))
   }
-  list(data = overlay(data, model$columns), response = model$response, terms = lapply(model$products, name_list))
+  data <- with_row_labels(overlay(data, model$columns))
+  list(data = data, response = model$response, terms = lapply(model$products, name_list))
 }
 
 # New rows, in the form in which the fitted ones went to Python.
 new_rows <- function(newdata, inputs) {
+  if (!is.null(inputs$model)) inputs <- read_inputs(inputs)
   model <- inputs$model
   if (is.null(model$terms)) {
-    return(new_matrix(newdata, model$x))
+    return(with_row_labels(new_matrix(newdata, model$x)))
   }
   newdata <- as_data(newdata, "newdata")
   terms <- stats::delete.response(model$terms)
   require_columns(intersect(all.vars(terms), names(inputs$data)), names(newdata))
   columns <- do.call(c, variable_columns(model_frame(terms, newdata)))
-  conform_levels(overlay(newdata, columns), c(model$columns, inputs$data))
+  with_row_labels(conform_columns(overlay(newdata, columns), c(model$columns, inputs$data)))
 }
 
 new_matrix <- function(newdata, x) {
@@ -163,7 +187,7 @@ new_matrix <- function(newdata, x) {
     abort("newdata must be a data frame or a matrix; got an object of class '", class(newdata)[1], "'.")
   }
   if (is.data.frame(newdata) || is.matrix(newdata) && !is.null(colnames(newdata)) && !is.null(colnames(x))) {
-    return(conform_levels(overlay(as_data(newdata), list()), if (is.data.frame(x)) x))
+    return(conform_columns(overlay(as_data(newdata), list()), if (is.data.frame(x)) x))
   }
   if (is.null(colnames(newdata)) || is.null(colnames(x)) || identical(colnames(newdata), colnames(x))) {
     return(newdata)
@@ -178,15 +202,7 @@ require_columns <- function(needed, present) {
   }
 }
 
-# Gives each factor or text column the type that it had in the fit, so that its levels cross as they did then.
-conform_levels <- function(frame, fitted) {
-  for (name in intersect(names(frame), names(fitted))) {
-    if (is.factor(fitted[[name]]) && !identical(levels(frame[[name]]), levels(fitted[[name]]))) {
-      values <- as.character(frame[[name]])
-      frame[[name]] <- factor(values, union(levels(fitted[[name]]), values[!is.na(values)]), exclude = NULL)
-    } else if (is.character(fitted[[name]])) {
-      frame[[name]] <- as.character(frame[[name]])
-    }
-  }
+conform_columns <- function(frame, fitted) {
+  for (name in intersect(names(frame), names(fitted))) frame[[name]] <- conform_column(frame[[name]], fitted[[name]])
   frame
 }

@@ -8,7 +8,7 @@ deposit_for_python <- function(x) {
   } else if (is.matrix(x) && !is.null(colnames(x))) {
     x <- as.data.frame(x)
   }
-  call_python("deposit", value = x)
+  call_python("deposit", value = with_row_labels(x))
 }
 
 collect_from_python <- function() {

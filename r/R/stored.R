@@ -1,7 +1,7 @@
 # Objects hold plain R data. The Python object behind one is only a cache, which is rebuilt from the
 # object's `inputs` after readRDS, and is used only if it gives the stored numbers again.
 
-FORMAT <- 1L
+FORMAT <- 2L
 
 # Relative differences below this are put down to another machine's arithmetic.
 ROUNDING <- 1e-6
@@ -32,6 +32,7 @@ python_object <- function(x) {
 
 rebuild <- function(x) {
   inputs <- stored_inputs(x)
+  warn_if_misread(x)
   # The warnings were given when the object was made.
   python <- suppressWarnings(classes = "causalmatch_warning", {
     if (inherits(x, "causalmatch_design")) {
@@ -60,6 +61,7 @@ agree <- function(new, old) {
     identical(is.na(new[[name]]), is.na(old[[name]])) && all(abs(new[[name]] - old[[name]]) <= margin, na.rm = TRUE)
   }
   if (inherits(old, "causalmatch_design")) {
+    old$weights <- full_weights(old)
     return(identical(new$rows, old$rows) && near("weights", ROUNDING * old$weights) && near("partner", 1e-3))
   }
   scale <- pmax(abs(old$coefficients), old$std_errors, na.rm = TRUE)

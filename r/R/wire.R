@@ -17,7 +17,7 @@ to_wire <- function(x) {
   } else if (is.list(x) && !inherits(x, "POSIXlt")) {
     keys <- if (length(x) == 0 || !is.null(names(x))) as.list(names(x))
     list(type = "list", names = keys, items = lapply(unname(x), to_wire))
-  } else if (inherits(x, "AsIs") && is.double(x) && length(x) == 1) {
+  } else if (identical(class(x), "AsIs") && is.double(x) && length(x) == 1) {
     as.double(x)
   } else {
     list(type = "setting", column = column_wire(x))
@@ -30,7 +30,18 @@ wired <- function(node) structure(node, class = "causalmatch_wire")
 # Names that stay a list even if there is only one.
 name_list <- function(names) if (!is.null(names)) wired(as.list(enc2utf8(names)))
 
+# A data frame crosses as bare columns, which Python pairs with rows by position, unless it is marked with this.
+with_row_labels <- function(x) {
+  if (!is.data.frame(x)) {
+    return(x)
+  }
+  # Row 1 is Python's row 0, so both languages break ties alike.
+  labels <- attr(x, "row.names")
+  wired(frame_wire(x, column_wire(if (is.integer(labels)) labels - 1L else labels)))
+}
+
 column_wire <- function(x) {
+  x <- if (is_labelled(x)) read_labelled(x) else with_na(x)
   node <- function(type, values, ...) list(type = type, values = as.array(as.double(values)), ...)
   if (is.factor(x)) {
     node("factor", unclass(x), levels = as.list(level_values(levels(x))), ordered = is.ordered(x))
@@ -39,7 +50,9 @@ column_wire <- function(x) {
     node("character", match(x, levels), levels = as.list(enc2utf8(levels)))
   } else if (inherits(x, c("Date", "POSIXt"))) {
     node("time", as.POSIXct(x))
-  } else if (typeof(x) %in% c("logical", "integer", "double")) {
+  } else if (inherits(x, "integer64")) {
+    node("integer64", unclass(x))
+  } else if (is_vector(x)) {
     node(typeof(x), x)
   } else {
     abort("Values must be numbers, logicals, text, factors or dates; got an object of class '", class(x)[1], "'.")
@@ -56,19 +69,17 @@ level_values <- function(levels) {
   enc2utf8(replace(levels, is.na(levels), "<NA>"))
 }
 
-frame_wire <- function(frame) {
+frame_wire <- function(frame, index = NULL) {
   columns <- flat_columns(frame)
   if (anyDuplicated(names(columns))) {
     repeated <- unique(names(columns)[duplicated(names(columns))])
     abort("The data have more than one column called ", quoted(repeated), ". Rename or drop one.")
   }
-  # Labels break ties between equal rows. Row 1 is Python's row 0, so both languages break them alike.
-  labels <- attr(frame, "row.names")
   list(
     type = "frame",
     names = as.list(enc2utf8(as.character(names(columns)))),
     columns = lapply(unname(columns), column_wire),
-    index = column_wire(if (is.integer(labels)) labels - 1L else labels)
+    index = index
   )
 }
 
@@ -81,7 +92,7 @@ flat_columns <- function(columns) {
     if (length(dim(column)) != 2) {
       return(stats::setNames(list(column), name))
     }
-    column <- unclass(if (is.data.frame(column)) as.matrix(column) else column)
+    column <- if (is.data.frame(column)) plain_frame(column) else unclass(as_doubles(column))
     suffixes <- if (ncol(column) > 1) colnames(column) %||% seq_len(ncol(column))
     stats::setNames(lapply(seq_len(ncol(column)), function(j) unname(column[, j])), paste0(name, suffixes))
   }
@@ -92,7 +103,7 @@ matrix_wire <- function(x) {
   if (!is.numeric(unclass(x)) && !is.logical(x)) {
     abort("A matrix must hold numbers, and this one holds ", typeof(x), ". Pass a data frame for factors.")
   }
-  if (is.object(x)) x <- unclass(x)
+  if (is.object(x)) x <- unclass(as_doubles(x))
   if (!is.double(x)) storage.mode(x) <- "double"
   list(type = "matrix", values = x)
 }

@@ -23,7 +23,7 @@ anchor_regression(x, ...)
 \arguments{
 \item{formula}{\code{outcome ~ covariates}. A \code{.} leaves out the anchors. Factors, ordered or not, get
   treatment contrasts, and an intercept is always fitted.}
-\item{data}{A data frame or a tibble.}
+\item{data}{A data frame, a tibble or a data.table. It may come first, through a pipe.}
 \item{x, y}{Covariates as a data frame, a matrix or a sparse matrix, and the outcome.}
 \item{anchors}{A one-sided formula, column names, or values by row. Numbers enter linearly, so write
   \code{~ factor(site)} for numbered sites.}

@@ -20,7 +20,7 @@ causal_match(x, ...)
 \arguments{
 \item{formula}{\code{treatment ~ covariates}, with any of R's terms. A \code{.} leaves out the survey weights
   but not the outcome, so write \code{treat ~ . - y}.}
-\item{data}{A data frame or a tibble.}
+\item{data}{A data frame, a tibble or a data.table. It may come first, through a pipe.}
 \item{x}{Covariates: a data frame, a numeric matrix or a sparse matrix such as a \code{dgCMatrix}.}
 \item{treatment}{A vector of two levels, with a value for each row of \code{x}.}
 \item{...}{Must be empty, so that a misspelled option is an error.}
@@ -35,11 +35,11 @@ causal_match(x, ...)
   name; or a \code{\link{method_spec}}.}
 \item{exact}{What matches must share: column names, a one-sided formula or a vector of labels.}
 \item{caliper}{The largest gap allowed in each named column, or in the logit of the propensity score, as in
-  \code{c(age = 0.25, propensity = 0.2)}.}
+  \code{c(age = 0.25, propensity = 0.2)}. For a date, give a \code{\link{difftime}} in a list, or raw days.}
 \item{caliper_units}{\code{"sd"} for standard deviations, or \code{"raw"}.}
 \item{max_distance}{The largest distance allowed, in the representation's own units.}
 \item{sample_weight}{Positive survey weights: a column name, a one-sided formula or a vector.}
-\item{treated}{The treated level. Needed unless the treatment is 0/1 or logical.}
+\item{treated}{The treated level. Needed unless the treatment is 0/1 or logical. It may be a value's label.}
 \item{missing}{\code{"raise"} stops at a missing value. \code{"drop"} leaves those rows out and counts them.
   The \code{na.action} option plays no part.}
 \item{rng}{The seed, a whole number up to \eqn{2^{53}}{2^53}. \code{\link{set.seed}} has no effect on results.}
@@ -49,13 +49,17 @@ causal_match(x, ...)
 \details{
 A factor or text covariate gets a column for each level, so that all levels are equally far apart, or one column
 if it has two levels. Contrasts and the order of levels play no part.
+
+A value is missing wherever \code{is.na} says so. A labelled column from \pkg{haven} is a factor if all its values
+have labels. It keeps its codes as the treatment, as survey weights or under a caliper.
 }
 \value{
-A list of class \code{causalmatch_design}. \code{treat}, \code{covs}, \code{weights} and \code{estimand} are
-named for \pkg{cobalt}'s \code{bal.tab}.
+A list of class \code{causalmatch_design}. \code{treat}, \code{covs}, \code{weights}, \code{s.weights} and
+\code{estimand} are named for \pkg{cobalt}'s \code{bal.tab}.
 \item{rows}{The numbers of the analysed rows: all but those dropped for a missing value.}
 \item{treat, covs, weights}{The 0/1 treatment, the covariates and the weights of those rows. The weights are 0
-  for unmatched rows, and include any survey weights.}
+  for unmatched rows, and leave out any survey weights. \code{weights(design)} includes them.}
+\item{s.weights}{The survey weights of those rows, if there are any.}
 \item{estimand}{\code{"ATE"}, \code{"ATT"} or \code{"ATC"}.}
 \item{balance}{Standardised differences, means, variance ratios and eCDF distances, before and after matching.}
 \item{sizes}{Counts and effective sample sizes of each arm.}

@@ -24,7 +24,8 @@
 }
 \value{
 \code{summary} gives a \link{report} that also holds \code{balance} and \code{sizes}. \code{weights} has a value
-for every supplied row, 0 if it is unmatched or dropped. \code{tidy} is the balance table, and \code{glance} one
+for every supplied row, 0 if it is unmatched or dropped, and includes any survey weights.
+\code{tidy} is the balance table, and \code{glance} one
 row on the whole design.
 }
 \examples{

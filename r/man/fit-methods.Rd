@@ -10,6 +10,9 @@
 Fits have these methods, and \code{print}, \code{coef}, \code{vcov}, \code{nobs} and \code{glance}. Intervals and
 p-values use Student's t with the degrees of freedom in \code{object$df}. Where no valid standard error exists,
 they are \code{NA}.
+
+\code{df.residual} gives the smallest of those degrees of freedom, which \code{mice::pool} reads from a list of fits.
+\code{lmtest::coefci} and \code{lmtest::coeftest} give the fit's own intervals and p-values.
 }
 \usage{
 \method{summary}{causalmatch_fit}(object, ..., level = 0.95)

@@ -23,7 +23,12 @@ the new results.
 \item{object}{A design or a fit.}
 \item{...}{Must be empty.}
 }
-\details{A saved object holds every column of your data, so share it only with those who may see the data.}
+\details{
+A saved object holds every column of your data, so share it only with those who may see the data.
+
+An object saved in format 1 is computed again by that format's rules: labelled columns are numbers, missing codes
+are data, an \code{integer64} is rounded, and row names break ties. \code{refit} reads it as a new call would.
+}
 \value{A new object, computed from the stored inputs by the installed release.}
 \examples{
 if (backend_available()) withAutoprint({

@@ -1,19 +1,25 @@
 """R CMD check, which runs the R package's testthat tests and examples, after a build that runs its vignette."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
 import causalmatch as cm
 
 PACKAGE = Path(__file__).parents[2] / "r"
-NEEDED = "generics litedown marginaleffects MASS Matrix reticulate survival testthat tibble withr"
+NEEDED = """
+    bit64 data.table generics haven litedown lmtest marginaleffects MASS Matrix mice reticulate survival testthat
+    tibble withr
+"""
+VERSION = re.findall(r"^Version: (.+)", (PACKAGE / "DESCRIPTION").read_text(), re.MULTILINE)[0]
 
 
-def test_both_packages_have_one_version():
-    assert f"Version: {cm.__version__}" in (PACKAGE / "DESCRIPTION").read_text().splitlines()
+def test_both_packages_are_of_one_release():
+    assert Version(VERSION).release[:3] == Version(cm.__version__).release[:3]
 
 
 def offline_environment(folder):
@@ -43,7 +49,7 @@ def test_check_finds_no_errors_or_warnings(tmp_path, require_r_packages):
         return done.stdout
 
     r_cmd("build", PACKAGE)
-    output = r_cmd("check", "--no-manual", "--no-vignettes", f"causalmatch_{cm.__version__}.tar.gz")
+    output = r_cmd("check", "--no-manual", "--no-vignettes", f"causalmatch_{VERSION}.tar.gz")
     assert "WARNING" not in output, output
     checked = tmp_path / "causalmatch.Rcheck"
     assert "[ FAIL 0 | WARN 0 | SKIP 0 |" in (checked / "tests/testthat.Rout").read_text()

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -64,6 +65,16 @@ def test_every_kind_of_na_is_missing(r):
     )
     assert frame.iloc[0].tolist() == [1, False, "a", "NA", 0.5, pd.Timestamp("2020-01-02")]
     assert frame.iloc[1].isna().all()
+
+
+def test_a_column_is_read_by_its_class(r, require_r_packages):
+    require_r_packages(["bit64", "haven"])
+    frame = from_r(
+        r("""data.frame(id = bit64::as.integer64(c("9007199254740993", "-1", NA)),
+                        sex = haven::labelled_spss(c(2, 1, 9), c(m = 1, f = 2), na_values = 9))""")
+    )
+    assert frame.iloc[:2].to_dict("list") == {"id": [2**53 + 1, -1], "sex": ["f", "m"]}
+    assert frame.iloc[2].isna().all()
 
 
 def test_frames_survive_the_round_trip(r):
@@ -174,3 +185,17 @@ print(robjects.r("list_plugins()$name")[0])
         [sys.executable, "-c", code], env=plain, capture_output=True, text=True, timeout=300
     )
     assert (done.returncode, done.stdout) == (0, "rhpt\n"), done.stderr
+
+
+def test_a_development_version_loads_beside_an_installed_r_package(tmp_path):
+    package = Path(__file__).parents[2] / "r"
+    subprocess.run(["R", "CMD", "INSTALL", "--no-byte-compile", "-l", tmp_path, package], check=True)
+    code = """
+import causalmatch, causalmatch.version
+causalmatch.__version__ = causalmatch.version.__version__ = causalmatch.__version__ + ".dev0"
+from causalmatch.rbridge import from_r, to_r
+print(from_r(to_r([4, 2])))
+"""
+    environment = os.environ | {"R_LIBS": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
+    assert "[4 2]" in done.stdout, done.stderr

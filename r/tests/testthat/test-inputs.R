@@ -85,7 +85,20 @@ test_that("a formula for one variable is arithmetic, and one for several refuses
   expect_equal(scored(~income), scored(study$income))
 })
 
+test_that("a change score's baseline may be a covariate, and a . never drops it unasked", {
+  few <- study[c("y", "score", "age", "sex")]
+  anchored <- function(formula) coef(anchor_regression(formula, few, ~sex, gamma = 1))
+  expect_error(anchored(I(y - score) ~ .), "~ . + score", fixed = TRUE)
+  expect_equal(anchored(I(y - score) ~ . + score), coef(lm(I(y - score) ~ score + age, few)))
+  expect_equal(anchored(I(y - score) ~ . - score), coef(lm(I(y - score) ~ age, few)))
+  expect_error(anchored(I(y - score) ~ y), "'y' is the outcome")
+})
+
 test_that("data may come first, through a pipe", {
+  piped <- study |> causal_match(treat ~ age, representation = "euclidean")
+  expect_equal(weights(piped), weights(causal_match(treat ~ age, study, representation = "euclidean")))
+  expect_named(update(piped, . ~ . + score)$covs, c("age", "score"))
+  expect_equal(coef(study |> anchor_regression(gamma = 1, y ~ age, ~sex)), coef(lm(y ~ age, study)))
   expect_identical(study |> causal_match(formula = treat ~ age) |> nobs(), nrow(study))
   expect_identical(nobs(anchor_regression(data = study, formula = y ~ age, anchors = ~sex, gamma = 2)), nrow(study))
 })
@@ -117,6 +130,12 @@ test_that("mistakes get R conditions in R's words", {
   expect_error(anchor_regression(y ~ age - 1, study, ~region, gamma = 2), "intercept")
   error <- expect_error(quick_design(exact = "nowhere"), class = "causalmatch_error")
   expect_no_match(conditionMessage(error), "Traceback|py_last_error|DataError")
+})
+
+test_that("the hint for a Yes/No outcome is R code that works", {
+  design <- quick_design(data = transform(study, city = ifelse(urban, "Yes", "No")))
+  hint <- sub(".*level: ", "", conditionMessage(expect_error(quick_effect(design, "city"))))
+  expect_equal(numbers(quick_effect(design, as.formula(hint))), numbers(quick_effect(design, "urban")))
 })
 
 test_that("a survival outcome is refused", {

@@ -65,7 +65,8 @@ test_that("a method that gives only weights has all that needs no pairs, also af
   ))
   path <- withr::local_tempfile()
   saveRDS(study, path)
-  output <- in_new_session(variables = c(PYTHONPATH = folder), bquote({
+  withr::local_envvar(PYTHONPATH = paste(folder, Sys.getenv("PYTHONPATH"), sep = .Platform$path.sep))
+  output <- in_new_session(bquote({
     design <- causal_match(treat ~ score + age, readRDS(.(path)), estimand = "att", method = method_spec("odds", slope = 0.5))
     design <- unserialize(serialize(design, NULL))
     fit <- estimate_effect(design, "y", estimator = "difference")

@@ -75,3 +75,28 @@ test_that("objects saved in format 1 still open", {
   }
   expect_identical(dim(matched_data(saved$fit)), c(sum(weights(saved$fit) > 0), 13L))
 })
+
+test_that("format 1 keeps its weights and its matches, however its data are read today", {
+  for (package in c("bit64", "haven", "tibble")) skip_if_not_installed(package)
+  # Written by 0.1.0, with that release's own weights, pairs and predictions. Never write it again.
+  saved <- readRDS(test_path("format-1-classes.rds"))
+  for (name in names(saved$fits)) {
+    old <- saved$fits[[name]]
+    expect_identical(weights(old), saved$weights[[name]])
+    expect_warning(pairs <- matched_pairs(old), if (name %in% c("coded", "big")) "misread '(age|id)'" else NA)
+    expect_equal(pairs, saved$pairs[[name]])
+    expect_equal(numbers(estimate_effect(old$design, "y", estimator = "difference")), numbers(old))
+    expect_equal(mean(suppressWarnings(confint(old, level = 0.5))), coef(old)[[1]])
+  }
+  expect_identical(matched_data(saved$fits$survey), saved$matched)
+  expect_equal(weights(refit(saved$fits$survey)), saved$weights$survey)
+  expect_equal(predict(saved$anchored, saved$anchored$inputs$data[1:3, ]), saved$predicted)
+
+  # What is asked of an old design now, and refit(), follow today's rules.
+  expect_error(estimate_effect(saved$fits$labelled$design, "later"), "'later' (1 row)", fixed = TRUE)
+  expect_identical(refit(saved$fits$coded)$design$rows, 3:60)
+  expect_s3_class(refit(saved$fits$labelled$design)$covs$region, "factor")
+  pairs <- matched_pairs(refit(saved$fits$big))
+  id <- saved$fits$big$design$inputs$data$id
+  expect_true(all(id[pairs$unit] == id[pairs$match]))
+})

@@ -2,8 +2,8 @@
 
 causal_match <- function(x, ...) UseMethod("causal_match", dispatched(x, ...))
 
-causal_match.formula <- function(formula, data, ..., representation = "rhpt", estimand = "ate", n_neighbors = 1,
-                                 replace = TRUE, method = "nearest", exact = NULL, caliper = NULL,
+causal_match.formula <- function(formula, data, ..., representation = "rhpt", estimand = "ate", n_neighbors = NULL,
+                                 replace = TRUE, method = "auto", exact = NULL, caliper = NULL,
                                  caliper_units = "sd", max_distance = NULL, sample_weight = NULL, treated = NULL,
                                  missing = "raise", rng = 0, n_jobs = NULL, client = NULL) {
   refuse_extra(...)
@@ -15,8 +15,8 @@ causal_match.formula <- function(formula, data, ..., representation = "rhpt", es
   match_design(list(data = data, model = model, options = options), given$call, client)
 }
 
-causal_match.default <- function(x, treatment, ..., representation = "rhpt", estimand = "ate", n_neighbors = 1,
-                                 replace = TRUE, method = "nearest", exact = NULL, caliper = NULL,
+causal_match.default <- function(x, treatment, ..., representation = "rhpt", estimand = "ate", n_neighbors = NULL,
+                                 replace = TRUE, method = "auto", exact = NULL, caliper = NULL,
                                  caliper_units = "sd", max_distance = NULL, sample_weight = NULL, treated = NULL,
                                  missing = "raise", rng = 0, n_jobs = NULL, client = NULL) {
   refuse_extra(...)

@@ -1,9 +1,10 @@
 # Effects estimated on a design.
 
-estimate_effect <- function(design, outcome, ..., estimator = "bias_corrected", cov_type = NULL, cov_kwds = NULL) {
+estimate_effect <- function(design, outcome, ..., estimator = "bias_corrected", cov_type = NULL, cov_kwds = NULL,
+                            target = "population") {
   refuse_extra(...)
   check_class(design, "causalmatch_design", "design", "causal_match")
-  options <- list(estimator = estimator, cov_type = cov_type, cov_kwds = cov_kwds)
+  options <- list(estimator = estimator, cov_type = cov_type, cov_kwds = cov_kwds, target = target)
   inputs <- list(
     outcome = read_outcome(outcome, substitute(outcome), design),
     options = read_options(options, design$inputs$data)

@@ -76,7 +76,13 @@ evaluate_terms <- function(formula, data, available = names(data)) {
 # Keeps every row. A term that refuses NA, as poly() does, is evaluated on the complete rows.
 model_frame <- function(formula, data) {
   data <- for_formula(data)
-  evaluate <- function(rows) stats::model.frame(formula, rows, na.action = stats::na.pass)
+  evaluate <- function(rows) {
+    frame <- stats::model.frame(formula, rows, na.action = stats::na.pass)
+    terms <- attr(frame, "terms")
+    # While it fits its basis, poly() rounds equal values differently. With the fitted basis, ties stay ties.
+    is_fitted <- inherits(formula, "terms") || identical(attr(terms, "predvars"), attr(terms, "variables"))
+    if (is_fitted) frame else stats::model.frame(terms, rows, na.action = stats::na.pass)
+  }
   refuse <- function(error) {
     abort("The formula can't be evaluated: ", conditionMessage(error), ".", class = "causalmatch_data_error")
   }

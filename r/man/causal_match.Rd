@@ -8,12 +8,12 @@
 causal_match(x, ...)
 
 \method{causal_match}{formula}(formula, data, ..., representation = "rhpt", estimand = "ate",
-  n_neighbors = 1, replace = TRUE, method = "nearest", exact = NULL, caliper = NULL,
+  n_neighbors = NULL, replace = TRUE, method = "auto", exact = NULL, caliper = NULL,
   caliper_units = "sd", max_distance = NULL, sample_weight = NULL, treated = NULL,
   missing = "raise", rng = 0, n_jobs = NULL, client = NULL)
 
 \method{causal_match}{default}(x, treatment, ..., representation = "rhpt", estimand = "ate",
-  n_neighbors = 1, replace = TRUE, method = "nearest", exact = NULL, caliper = NULL,
+  n_neighbors = NULL, replace = TRUE, method = "auto", exact = NULL, caliper = NULL,
   caliper_units = "sd", max_distance = NULL, sample_weight = NULL, treated = NULL,
   missing = "raise", rng = 0, n_jobs = NULL, client = NULL)
 }
@@ -29,10 +29,12 @@ causal_match(x, ...)
   plugin's name. Also takes a \code{\link{representation_spec}}, a \code{\link{sklearn_spec}}, an
   \code{\link{r_representation}}, or your own scores as a numeric vector, a matrix or a one-sided formula.}
 \item{estimand}{\code{"ate"}, \code{"att"} or \code{"atc"}, in any letter case.}
-\item{n_neighbors}{Matches for each unit. With replacement, all that tie with the last one share the weight.}
+\item{n_neighbors}{Matches for each unit, by default one for \code{"nearest"}. With replacement, all that tie with
+  the last one share the weight.}
 \item{replace}{Whether a unit may serve as a match more than once. \code{FALSE} needs the ATT or the ATC.}
-\item{method}{\code{"nearest"}; \code{"optimal"}, for the least total distance without replacement; a plugin's
-  name; or a \code{\link{method_spec}}.}
+\item{method}{\code{"balanced"}; \code{"nearest"}; \code{"optimal"}, for the least total distance without
+  replacement; a plugin's name; or a \code{\link{method_spec}}. \code{"auto"} is \code{"balanced"} for RHPT, and
+  \code{"nearest"} for any other representation or once \code{n_neighbors} or \code{replace = FALSE} is given.}
 \item{exact}{What matches must share: column names, a one-sided formula or a vector of labels.}
 \item{caliper}{The largest gap allowed in each named column, or in the logit of the propensity score, as in
   \code{c(age = 0.25, propensity = 0.2)}. For a date, give a \code{\link{difftime}} in a list, or raw days.}

@@ -5,7 +5,7 @@
 \description{Estimates the design's estimand for one outcome, with a standard error.}
 \usage{
 estimate_effect(design, outcome, ..., estimator = "bias_corrected", cov_type = NULL,
-  cov_kwds = NULL)
+  cov_kwds = NULL, target = "population")
 
 \method{predict}{causalmatch_effect}(object, newdata, type = c("effect", "outcomes"), ...)
 }
@@ -21,6 +21,8 @@ estimate_effect(design, outcome, ..., estimator = "bias_corrected", cov_type = N
   \code{"cluster"} on the matched sets without replacement.}
 \item{cov_kwds}{A list of \code{n_neighbors} (Abadie-Imbens), \code{groups} (cluster and bootstrap: a column name,
   a one-sided formula or labels) and \code{reps} (bootstrap).}
+\item{target}{What the interval is for: the effect in the \code{"population"} that the rows were drawn from, or the
+  mean expected effect in this \code{"sample"}, given its covariates.}
 \item{object}{A fit from \code{estimate_effect}.}
 \item{newdata}{Covariates in the form of the fitted ones. By default, the fitted rows.}
 \item{type}{\code{"effect"} gives each row's expected effect, and \code{"outcomes"} a data frame of its expected

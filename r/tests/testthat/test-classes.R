@@ -162,3 +162,19 @@ test_that("a new row's time span is read in the fitted units", {
   expected <- predict(lm(y ~ age, study), data.frame(age = 28))
   expect_equal(predict(anchored, data.frame(wait = as.difftime(4, units = "weeks"))), unname(expected))
 })
+
+test_that("a caliper on dates counts days", {
+  study$day <- (study$age * 37 + study$site * 101) %% 365
+  matched <- function(data, ...) matched_pairs(suppressWarnings(quick_design(data = data, ...)))
+  expected <- matched(study, caliper = c(day = 30), caliper_units = "raw")
+  expect_lte(max(abs(study$day[expected$unit] - study$day[expected$match])), 30)
+  dates <- as.Date("2021-01-01") + study$day
+  weeks <- list(day = as.difftime(30 / 7, units = "weeks"))
+  for (column in list(dates, data.table::as.IDate(dates), as.POSIXct(dates), as.POSIXlt(dates))) {
+    study$day <- column
+    expect_equal(matched(study, caliper = c(day = 30), caliper_units = "raw"), expected)
+    expect_equal(matched(study, caliper = weeks), expected)
+  }
+  study$day <- dates - dates[1]
+  expect_equal(matched(study, caliper = weeks, caliper_units = "raw"), expected)
+})

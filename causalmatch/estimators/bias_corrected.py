@@ -112,6 +112,10 @@ def _influence(
         means, errors = means - fit.shared_error, errors + fit.shared_error[in_arm]
     if fit.implied_weights is not None:
         weights = weights + fit.implied_weights
+    else:
+        # The weights have a fixed total, so a constant error cancels. Survey weights can make it large.
+        offsets, errors = _centre(errors, sample.in_arm * (weights - target)[:, None].clip(0))
+        means = means + offsets
     # A row of the target stands for its arm with its own outcome. Given the covariates, only the noise varies.
     deviations = (
         in_arm * errors[:, None]
@@ -128,6 +132,16 @@ def _influence(
         noise = np.mean(np.square(np.nan_to_num(errors[rows])))
         expected[rows] = target[rows] ** 2 * max(own - noise, 0) + weights[rows] ** 2 * noise
     return influence, satterthwaite(expected if expected.any() else np.square(weights))
+
+
+def _centre(errors: FloatArray, usage: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The mean error of each arm's matches, and the errors about it, rescaled to keep their variance."""
+    shares = usage / np.maximum(usage.sum(axis=0), 1e-300)
+    # A match with most of the weight would hide its own error.
+    shares *= shares.max(axis=0) <= 0.5
+    offsets, used = errors @ shares, shares > 0
+    kept = 1 - 2 * shares.sum(axis=1) + used @ np.square(shares).sum(axis=0)
+    return offsets, (errors - used @ offsets) / np.sqrt(kept)
 
 
 def _is_regressor(model: Any) -> bool:

@@ -52,7 +52,9 @@ def test_missing_values_in_arrays_are_named_or_dropped(data, container):
     with pytest.raises(cm.DataError, match=r"'x2' \(1 row\)"):
         cm.Design(container(x), data["treat"])
     pairs = cm.Design(container(x), data["treat"], missing="drop").pairs()
-    assert pairs.equals(cm.Design(data[["age", "earnings"]].drop(5), data["treat"].drop(5)).pairs())
+    pd.testing.assert_frame_equal(
+        pairs, cm.Design(data[["age", "earnings"]].drop(5), data["treat"].drop(5)).pairs()
+    )
 
 
 @either_route

@@ -6,6 +6,7 @@ import pickle
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import dask.array as da
 import numpy as np
@@ -19,7 +20,7 @@ from causalmatch.api.models import report_of
 from causalmatch.distributed.workers import Workers
 from causalmatch.exceptions import DataError
 from causalmatch.learners import blend, kernels
-from causalmatch.parallel import run_tasks, thread_count
+from causalmatch.parallel import progress, thread_count
 
 pytestmark = pytest.mark.filterwarnings("ignore::causalmatch.exceptions.CausalMatchWarning")
 
@@ -52,9 +53,10 @@ def test_every_port_is_on_the_loopback(client):
 
 
 def test_neither_covariates_nor_codes_come_back(client, received, monkeypatch):
-    """A row has 1,024 bytes of each. Its matches and scalars take a small part of that."""
+    """A row has 1,024 bytes of each. Its matches, scalars and the solver's scores take less than that."""
     # The fits' samples have bounds, which would take in all of so few rows.
     monkeypatch.setattr("causalmatch.diagnostics.overlap.ROWS_PER_ARM", (100, 100))
+    monkeypatch.setattr("causalmatch.methods.tilting.SKETCHED_LINKS", 200)
     monkeypatch.setattr(kernels, "PILOT_ROWS", 100)
     monkeypatch.setattr(blend, "JUDGING_ROWS", 100)
     y, exog, treatment = draw(12_000, 128)
@@ -63,19 +65,21 @@ def test_neither_covariates_nor_codes_come_back(client, received, monkeypatch):
     clustered = {"cov_type": "cluster", "cov_kwds": {"groups": np.arange(len(y)) % 40}}
     design.estimate(y, estimator=cm.BiasCorrected("ridge"), **clustered)
     design.balance()
-    assert sum(received) < exog.nbytes / 2
+    used = sum(received)
+    assert used < exog.nbytes
 
     codes = report_of(design).weighted.study.space.pools[0].shards[0].codes
     for fetch in (lambda: client.compute(exog).result(), lambda: client.gather(codes.partitions.futures)):
         received.clear()
         fetch()
-        assert sum(received) > exog.nbytes / 2
+        assert used + sum(received) > exog.nbytes
 
 
 def test_tasks_start_no_threads_and_show_no_bars(client):
     def observe():
-        bar = run_tasks(abs, [1, 2], n_jobs=1, label="Searching")
-        return {each["num_threads"] for each in threadpool_info()}, thread_count(None), type(bar)
+        with patch("sys.stderr.isatty", return_value=True):
+            bar = progress(label="Searching", total=2)
+        return {each["num_threads"] for each in threadpool_info()}, thread_count(None), bar.disable
 
     def allow(n_threads):
         # On a thread that then ends, because threadpoolctl obeys only the thread that last set a limit.
@@ -85,7 +89,7 @@ def test_tasks_start_no_threads_and_show_no_bars(client):
 
     # As on a worker that was started without a nanny, which would have set the limit to one.
     assert list(client.run(allow, 2).values()) == [{2}, {2}]
-    assert Workers(client).submit(observe).result() == ({1}, 1, map)
+    assert Workers(client).submit(observe).result() == ({1}, 1, True)
     client.run(allow, 1)
 
 

@@ -186,7 +186,8 @@ def test_a_model_that_recognises_clusters_does_not_hide_their_errors(model):
     endog, treatment = shared[groups] + 0.1 * rng.normal(size=320), groups % 2 == 0
     results = fit(endog, exog, treatment, model, {"groups": groups})
     assert results.params["ATE"] == fit(endog, exog, treatment, model).params["ATE"]
-    assert 0.9 < results.bse["ATE"] / (shared.std() * np.sqrt(4 / 40)) < 2.5
+    shares = np.bincount(groups, results.weights) / results.weights[treatment].sum()
+    assert 0.9 < results.bse["ATE"] / (shared.std() * np.linalg.norm(shares)) < 2.5
 
 
 @pytest.mark.parametrize("wide", [False, True])

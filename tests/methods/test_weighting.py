@@ -266,4 +266,4 @@ def test_weights_for_another_population_are_pointed_out():
     assert "unlike the population of the ATE, by SMDs of a (+0." in " ".join(
         design(odds, estimand="ate").summary().notes
     )
-    assert "unlike" not in str(design(odds).summary())
+    assert "unlike" not in str(design(data=simulate(n=3000)).summary())

@@ -73,6 +73,7 @@ def _design(design: Design) -> dict[str, Any]:
         "sets": None if sets is None else pd.Series(sets + 1, dtype="Int64").mask(sets < 0),
         "n_supplied": len(weighted.cohort.rows.kept),
         "balance": design.balance(),
+        "mirrored": pd.Series(report.mirrored, dtype=object) if report.mirrored else None,
         "sizes": design.sample_sizes(),
         "overlap": asdict(design.overlap()) | {"logit": report.overlap.logit},
         "method": asdict(weighted.method.origin),
@@ -83,11 +84,16 @@ def _design(design: Design) -> dict[str, Any]:
 
 
 def _effect(results: MatchingResults) -> dict[str, Any]:
+    modelled = fit_of(results).estimate.fitted is not None
     return {
         ".kind": "effect",
         **_results(results),
         "outcome": str(results.endog.name),
         "estimator": asdict(results.origins["estimator"]),
+        "weights": results.weights.to_numpy(),
+        "balance": results.balance(),
+        "fitted": results.fittedvalues.reset_index(drop=True) if modelled else None,
+        "residuals": results.resid.to_numpy() if modelled else None,
         "ite": results.ite.to_numpy() if hasattr(results, "ite") else None,
         "outcome_means": getattr(results, "outcome_means", None),
         "effect_measures": results.effect_measures() if fit_of(results).is_binary else None,

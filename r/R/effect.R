@@ -93,7 +93,16 @@ predict.causalmatch_effect <- function(object, newdata, type = c("effect", "outc
   if (type == "effect") unname(predicted) else predicted
 }
 
-weights.causalmatch_effect <- function(object, ...) weights(object$design)
+# Format 1 stored no weights but the design's.
+weights.causalmatch_effect <- function(object, ...) object$weights %||% weights(object$design)
+
+fitted.causalmatch_effect <- function(object, ...) object$fitted %||% refuse_unmodelled()
+
+residuals.causalmatch_effect <- function(object, ...) object$residuals %||% refuse_unmodelled()
+
+refuse_unmodelled <- function() {
+  abort("This fit holds no outcome model. Use a bias-corrected estimator, or refit() a fit that 0.1.0 saved.")
+}
 
 glance.causalmatch_effect <- function(x, ...) {
   cbind(

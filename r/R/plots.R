@@ -6,7 +6,7 @@ GREY <- "grey45"
 
 plot.causalmatch_design <- function(x, type = c("balance", "overlap"), ..., limit = 30, threshold = 0.1) {
   switch(match.arg(type),
-    balance = plot_balance(x$balance, limit, threshold, ...),
+    balance = plot_balance(x$balance[!x$balance$covariate %in% x$mirrored, ], limit, threshold, ...),
     overlap = plot_overlap(x$overlap$logit, x$treat == 1, full_weights(x), ...)
   )
   invisible(x)

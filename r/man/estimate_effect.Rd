@@ -32,8 +32,11 @@ estimate_effect(design, outcome, ..., estimator = "bias_corrected", cov_type = N
 Under the design's \code{missing = "drop"}, rows that miss the outcome are dropped and the rest are matched again.
 }
 \value{
-A list of class \code{causalmatch_effect}, with the \link{fit-methods}. \code{plot} and \code{weights} are those
-of its design.
+A list of class \code{causalmatch_effect}, with the \link{fit-methods}. \code{plot} is that of its design.
+\code{weights} gives the weights behind the estimate, which are the design's unless the summary says otherwise.
+With an outcome model, \code{fitted} gives each supplied row's out-of-sample predictions as \code{control} and
+\code{treated}, and \code{residuals} its error in its own arm.
+\item{balance}{The balance table under those weights.}
 \item{design}{The design that was used.}
 \item{ite}{The effect on each supplied row, and \code{NA} for rows outside the estimand.}
 \item{outcome_means}{The mean outcome without and with treatment.}

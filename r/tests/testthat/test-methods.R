@@ -86,3 +86,25 @@ test_that("plots draw, and leave the margins as they were", {
   }
   expect_equal(graphics::par("mai"), margins)
 })
+
+test_that("the default estimate follows from the weights and the fitted values", {
+  gaps <- transform(study, age = replace(age, 1, NA))
+  balanced <- causal_match(treat ~ age + score + sex, gaps, estimand = "att", missing = "drop")
+  default <- estimate_effect(balanced, "y")
+  treated <- gaps$treat == 1
+  missed <- sapply(list(treated, !treated), function(arm) weighted.mean(residuals(default)[arm], weights(default)[arm]))
+  predicted <- with(fitted(default), treated - control)
+  expect_equal(mean(predicted[treated], na.rm = TRUE) + missed[1] - missed[2], coef(default)[["ATT"]])
+  expect_equal(weights(default), weights(balanced))
+  expect_equal(default$balance, balanced$balance)
+  expect_identical(unname(balanced$mirrored), "sex[f]")
+  expect_equal(coef(estimate_effect(balanced, "y", target = "sample")), coef(default))
+  expect_error(fitted(fit), "no outcome model")
+})
+
+test_that("a fit on pairs shows the weights that it used", {
+  corrected <- estimate_effect(design, "y")
+  expect_gt(max(abs(weights(corrected) - weights(design))), 0.01)
+  means <- sapply(1:0, function(arm) weighted.mean(study$score, weights(corrected) * (study$treat == arm)))
+  expect_equal((means[1] - means[2]) / sd(study$score[study$treat == 1]), corrected$balance$smd_after[2])
+})

@@ -2,8 +2,10 @@
 
 import ast
 import builtins
+import keyword
 import re
 from collections.abc import Collection, Hashable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +35,8 @@ PROBED_ROWS = 32
 
 _QUOTED_NAME = re.compile(r"`([^`]*)`|\bQ\((?:'([^']*)'|\"([^\"]*)\")\)")
 _ARITHMETIC = ast.Add | ast.Sub | ast.Mult | ast.Div | ast.FloorDiv | ast.Mod | ast.Pow | ast.USub
+_INNER_SCOPE = ast.Lambda | ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+_TAKES_WHOLE_NUMBERS = re.compile(r"bitwise_.*|.*_shift|invert|gcd|lcm|take|choose|isin")
 
 
 @dataclass(frozen=True)
@@ -85,13 +89,8 @@ class Expression:
         wraps = self._function(self.tree) in ("C", "I")
         inner = next(iter(getattr(self.tree, "args", ())), None) if wraps else self.tree
         self.column = inner.id if isinstance(inner, ast.Name) and inner.id in self.inputs else None
-        computing = [
-            node
-            for node in nodes
-            if isinstance(getattr(node, "op", None), _ARITHMETIC) or self._function(node) not in (None, "C")
-        ]
-        operands = (child for node in computing for child in ast.iter_child_nodes(node))
-        self._floats = {node.id for node in operands if isinstance(node, ast.Name)}
+        self._operands: set[str] = set()
+        self._code = ast.unparse(self._in_floats(deepcopy(self.tree)))
 
     @property
     def baselines(self) -> list[str]:
@@ -145,10 +144,11 @@ class Expression:
         """The values on `columns`. Transforms such as `center` keep what they learn in `state`."""
         if self.column is not None and not self.declared:
             return Values(columns[self.column].reset_index(drop=True), [columns[self.column]])
-        scope = LayeredMapping(LayeredMapping(columns, name="data"), self.scope, TRANSFORMS)
+        data = LayeredMapping({_alias(name): column for name, column in columns.items()}, name="data")
+        scope = LayeredMapping({"__float__": self._as_float}, data, self.scope, TRANSFORMS)
         try:
             with np.errstate(all="ignore"):
-                values = _as_values(stateful_eval(self.text, scope, None, state, None), self.text, n_rows)
+                values = _as_values(stateful_eval(self._code, scope, None, state, None), self.text, n_rows)
         except (DataError, MemoryError):
             raise
         except Exception as error:
@@ -188,27 +188,68 @@ class Expression:
         name = getattr(getattr(function, "value", function), "id", None)
         return name if name in TRANSFORMS and name not in self.scope and name not in self.inputs else None
 
+    def _in_floats(self, tree: ast.expr) -> ast.expr:
+        """The syntax with each operand of arithmetic made a float, so that no power overflows and True + True is 2."""
+
+        def floated(node: ast.expr) -> ast.expr:
+            if isinstance(node, ast.Name):
+                self._operands.add(node.id)
+            if isinstance(node, ast.Constant | ast.Starred) or _is_arithmetic(node):
+                return node
+            return ast.Call(ast.Name("__float__"), [node], [])
+
+        nodes = list(ast.walk(tree))
+        # An index must stay whole, and an inner scope can't see `__float__`.
+        exempt = [getattr(n, "slice", n) for n in nodes if isinstance(n, ast.Subscript | _INNER_SCOPE)]
+        for node in set(nodes).difference(*map(ast.walk, exempt)):
+            match node:
+                case ast.BinOp() if _is_arithmetic(node):
+                    node.left, node.right = floated(node.left), floated(node.right)
+                case ast.UnaryOp(ast.USub()):
+                    node.operand = floated(node.operand)
+                case ast.Call() if self._computes(node):
+                    node.args = [*map(floated, node.args)]
+        for node in nodes:
+            if isinstance(node, ast.Name) and node.id in self.inputs:
+                node.id = _alias(node.id)
+        return tree
+
+    def _computes(self, call: ast.Call) -> bool:
+        exempt = _TAKES_WHOLE_NUMBERS.fullmatch(getattr(call.func, "attr", ""))
+        return self._function(call) not in (None, "C", "I") and not exempt
+
+    def _as_float(self, value: Any) -> Any:
+        if not isinstance(value, pd.Series) or value.dtype.kind not in "biuf" or value.dtype == float:
+            return value
+        numbers = pd.Series(value.to_numpy(np.float64, na_value=np.nan), value.index, name=value.name)
+        # The digits of a long identifier don't survive in a float.
+        return value if re.search("%|//", self.text) and numbers.abs().max() > 2**53 else numbers
+
     def _widened(self, column: pd.Series) -> pd.Series:
-        """Numbers in 64 bits. In arithmetic they are floats, so that no power overflows and True + True is 2."""
+        """Numbers in numpy's types. float32 stays, since its 20.1 is no longer 20.1 in 64 bits."""
         if isinstance(column.dtype, pd.CategoricalDtype) or not holds_numbers(column):
             if (
-                column.name in self._floats
+                column.name in self._operands
                 and not re.search("['\"]", self.text)
                 and column.dtype.kind in "OUT"
             ):
                 refuse_numbers_as_text(column)
             return column
         numbers = pd.Series(as_numbers(column, ""), column.index, name=column.name)
+        if getattr(column.dtype, "numpy_dtype", column.dtype) == np.float32:
+            return numbers.astype(np.float32)
         whole = {"boolean": bool, "integer": np.int64}.get(infer_dtype(column))
-        # The digits of a long identifier don't survive in a float.
-        takes_digits = re.search("%|//", self.text) and numbers.abs().max() > 2**53
-        if (
-            whole is None
-            or numbers.abs().max() >= 2**63
-            or (column.name in self._floats and not takes_digits)
-        ):
-            return numbers
-        return column.astype(whole)
+        return numbers if whole is None or numbers.abs().max() >= 2**63 else column.astype(whole)
+
+
+def _is_arithmetic(node: ast.AST) -> bool:
+    return isinstance(getattr(node, "op", None), _ARITHMETIC)
+
+
+def _alias(name: str) -> str:
+    """A column's name as Python can read it."""
+    is_plain = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
+    return name if is_plain else f"_column_{name.encode().hex()}"
 
 
 def _syntax(factor: Factor) -> tuple[ast.expr, Collection[str]]:

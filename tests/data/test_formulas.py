@@ -55,6 +55,11 @@ def fit(formula, data):
         "I(~a)",
         "I(k & 1)",
         "I(a | (x > 0))",
+        "I(x * a + k * ~a)",
+        "I(k * (k & 1))",
+        "np.bitwise_and(k, 1)",
+        "np.invert(a)",
+        "I(np.arange(99)[k - 1] * k)",
         'I(o >= "mid")',
         "C(start.dt.month)",
         "I((end - start).dt.days)",
@@ -62,6 +67,7 @@ def fit(formula, data):
         "zip.str[:2]",
         "C(k.astype(str).str.len())",
         "k.map(lambda v: v % 3)",
+        "k.map(lambda k: k * 3)",
         "x.where(a, 0)",
         "C(o, contr.poly):x",
         "bs(x, df=4) + center(k)",
@@ -87,6 +93,23 @@ def test_flags_in_any_storage_take_logic_and_arithmetic(data, dtype):
 def test_whole_numbers_neither_overflow_nor_lose_digits(data):
     found = covariates("I(k**12) + I(id % 2)", data.assign(id=data["k"] + 2**60)).matrix
     np.testing.assert_allclose(found, [[k**12 / 1, k % 2] for k in data["k"].tolist()])
+
+
+def test_arithmetic_on_what_a_method_gives_is_in_floats_too(data):
+    found = covariates("I(start.dt.year**3) + I(o.cat.codes * 100) + I((x > 0) + (k > 50))", data).matrix
+    year, codes = data["start"].dt.year.astype(float), data["o"].cat.codes.astype(float)
+    count = (data["x"] > 0).astype(int) + (data["k"] > 50)
+    np.testing.assert_array_equal(found, np.column_stack([year**3, codes * 100, count]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "Float32", "float32[pyarrow]"])
+def test_float32_is_compared_as_it_was_typed(data, dtype):
+    typed = np.where(data["a"], 20.1, 20.2)
+    stored = data.assign(x=typed).astype({"x": dtype})
+    found = covariates("I(x > 20.1) + I(x == 20.1) + I(x**30)", stored)
+    expected = np.column_stack([~data["a"], data["a"], typed.astype(np.float32).astype(float) ** 30])
+    np.testing.assert_allclose(found.matrix, expected, rtol=1e-12)
+    np.testing.assert_array_equal(found.encode(stored), found.matrix)
 
 
 @pytest.mark.parametrize("name", ["log", "round", "standardize", "scale"])

@@ -108,6 +108,7 @@ class Expression:
                     | ast.Compare(comparators=others)
                 ):
                     against += others
+            against += [option.value for option in getattr(node, "keywords", ())]
         names = {getattr(node, "id", None) for other in against for node in ast.walk(other)}
         inputs = list(dict.fromkeys(self.inputs))
         return [name for name in inputs if name in names] if len(inputs) > 1 else []

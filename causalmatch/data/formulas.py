@@ -136,7 +136,8 @@ class FormulaSource(TermSource):
                 raise DataError(
                     f"{name!r} is part of the outcome, so the . can't tell whether to match on it. If it was "
                     f'measured before treatment, write "~ . + {term}": leaving out a baseline biases the effect. '
-                    f'Otherwise write "~ . - {term}".'
+                    f'Otherwise write "~ . - {term}". If the baseline is another part of {self.left.text}, as in '
+                    "before - after, make the outcome a column of the data."
                 )
 
     @within_memory

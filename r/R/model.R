@@ -17,7 +17,9 @@ formula_model <- function(formula, data, role, skipped = NULL) {
   skipped <- setdiff(skipped, all.vars(formula))
   model <- evaluate_terms(formula, data, setdiff(names(data), skipped))
   left <- intersect(all.vars(formula[[2]]), names(data))
-  baselines <- if (role == "outcome") intersect(left[-1], measured_against(formula[[2]]))
+  baselines <- if (role == "outcome" && length(left) > 1) intersect(left, measured_against(formula[[2]]))
+  # In (pre - post) / pre either may be the baseline, but not both.
+  if (all(left %in% intersect(baselines, all.vars(model$terms[[3]])))) baselines <- baselines[-1]
   reused <- intersect(setdiff(left, baselines), all.vars(model$terms[[3]]))
   if (length(reused)) {
     abort(quoted(reused), " is the ", role, ", so it can't be a covariate. Take it off the right side.")
@@ -26,7 +28,8 @@ formula_model <- function(formula, data, role, skipped = NULL) {
     term <- deparse1(as.name(unsaid[1]), backtick = TRUE)
     abort(
       "'", unsaid[1], "' is part of the outcome, so the . can't tell whether it is a covariate. ",
-      "Write ~ . + ", term, " if it is a baseline, and otherwise ~ . - ", term, "."
+      "Write ~ . + ", term, " if it is a baseline, and otherwise ~ . - ", term, ". ",
+      "If the baseline is another part of it, as in before - after, make the outcome a column of the data."
     )
   }
   if (length(model$response) != 1) {
@@ -41,7 +44,9 @@ measured_against <- function(expression) {
     return(character())
   }
   arguments <- as.list(expression)[-1]
-  against <- if (!deparse1(expression[[1]]) %in% c("+", "*")) lapply(arguments[-1], all.vars)
+  operator <- deparse1(expression[[1]])
+  is_negation <- operator == "-" && length(arguments) == 1
+  against <- if (!operator %in% c("+", "*")) lapply(if (is_negation) arguments else arguments[-1], all.vars)
   unlist(c(against, lapply(arguments, measured_against)))
 }
 

@@ -155,7 +155,14 @@ def test_a_term_without_a_number_or_a_level_for_each_row_is_named(data, term, me
 
 
 @pytest.mark.parametrize(
-    "left", ["I(post - pre)", "I((post - pre) / pre)", "np.subtract(post, pre)", "I(post > pre)"]
+    "left",
+    [
+        "I(post - pre)",
+        "I((post - pre) / pre)",
+        "np.subtract(post, pre)",
+        "I(post > pre)",
+        "post.sub(other=pre)",
+    ],
 )
 def test_a_baseline_may_be_a_covariate_and_is_never_left_out_unasked(data, left):
     data = data[["x", "pre", "post", "t"]]
@@ -168,6 +175,11 @@ def test_a_baseline_may_be_a_covariate_and_is_never_left_out_unasked(data, left)
         fit(f"{left} ~ .", data)
     with pytest.raises(cm.DataError, match="'post' is the outcome"):
         fit(f"{left} ~ x + post", data)
+
+
+def test_a_loss_is_not_told_to_drop_its_baseline(data):
+    with pytest.raises(cm.DataError, match="before - after, make the outcome a column"):
+        fit("I(pre - post) ~ .", data[["x", "pre", "post", "t"]])
 
 
 def test_a_change_score_of_quoted_names_works_with_a_dot(data):

@@ -92,6 +92,9 @@ test_that("a change score's baseline may be a covariate, and a . never drops it 
   expect_equal(anchored(I(y - score) ~ . + score), coef(lm(I(y - score) ~ score + age, few)))
   expect_equal(anchored(I(y - score) ~ . - score), coef(lm(I(y - score) ~ age, few)))
   expect_error(anchored(I(y - score) ~ y), "'y' is the outcome")
+  expect_error(anchored(I(-score + y) ~ .), "~ . + score", fixed = TRUE)
+  expect_equal(anchored(I((age - y) / age) ~ age), coef(lm(I((age - y) / age) ~ age, few)))
+  expect_error(anchored(I((age - y) / age) ~ age + y), "is the outcome")
 })
 
 test_that("data may come first, through a pipe", {

@@ -124,6 +124,8 @@ class Cohort:
         rows.source.dates = [
             name for name, column in tables.get("caliper", {}).items() if holds_times(column)
         ]
+        for name in rows.source.dates:
+            _warn_if_meant_as_days(name, options)
         complete = _analysed(rows, tables, options.missing, outcome)
         return cls._of(complete, _subset(tables, rows, complete), options.treated)
 
@@ -366,6 +368,17 @@ def _constraint_tables(
                 f"{spelled('pd.to_datetime', r='as.Date')}, or give the caliper as a number."
             )
     return tables
+
+
+def _warn_if_meant_as_days(name: Hashable, options: DesignOptions) -> None:
+    """Calipers in SDs are nearly always fractions."""
+    if options.caliper_unit(name) == "sd" and 1 <= (width := (options.caliper or {})[name]) < np.inf:
+        days = spelled(
+            f"pd.Timedelta(days={width:g})", r=f'as.difftime({width:g}, units = "days") in a list()'
+        )
+        warn(
+            f"{entry('caliper', name)} counts standard deviations of the dates, not days. For days, pass {days}."
+        )
 
 
 def _analysed(

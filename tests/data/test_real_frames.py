@@ -126,6 +126,13 @@ def test_a_caliper_on_dates_counts_days(data, design, stored, width):
     )
 
 
+def test_a_number_of_sds_that_reads_as_days_gets_a_warning(data):
+    dated = data.assign(day=pd.to_datetime(data.index % 20, unit="D"))
+    with pytest.warns(cm.CausalMatchWarning, match=r"not days.*Timedelta\(days=30\)"):
+        by_formula(dated, caliper={"day": 30})
+    assert "day within 0.9" in str(by_formula(dated, caliper={"day": 0.9}).summary())
+
+
 def test_a_length_of_time_needs_dates(data):
     with pytest.raises(cm.DataError, match="'age' holds no dates"):
         by_formula(data, caliper={"age": pd.Timedelta(days=30)})

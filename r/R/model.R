@@ -81,6 +81,8 @@ evaluate_terms <- function(formula, data, available = names(data)) {
 # Keeps every row. A term that refuses NA, as poly() does, is evaluated on the complete rows.
 model_frame <- function(formula, data) {
   data <- for_formula(data)
+  outer <- environment(formula)
+  environment(formula) <- formula_scope(formula)
   evaluate <- function(rows) {
     frame <- stats::model.frame(formula, rows, na.action = stats::na.pass)
     terms <- attr(frame, "terms")
@@ -102,6 +104,7 @@ model_frame <- function(formula, data) {
   if (NROW(frame[[1]]) != nrow(data)) {
     abort("The formula's variables have ", NROW(frame[[1]]), " rows, but the data have ", nrow(data), ".")
   }
+  environment(attr(frame, "terms")) <- outer
   frame
 }
 
@@ -138,7 +141,7 @@ formula_variable <- function(formula, data) {
   if (is.name(formula[[2]]) && name %in% names(data)) {
     return(name)
   }
-  as_variable(eval(formula[[2]], for_formula(data), environment(formula)), name)
+  as_variable(eval(formula[[2]], for_formula(data), formula_scope(formula)), name)
 }
 
 as_variable <- function(values, name) list2DF(flat_columns(stats::setNames(list(values), name)))

@@ -61,6 +61,16 @@ for_formula <- function(data) {
   })
 }
 
+# The same for the variables that a formula finds outside the data. Only those that it uses are read.
+formula_scope <- function(formula) {
+  outer <- environment(formula) %||% globalenv()
+  scope <- new.env(parent = outer)
+  lapply(Filter(function(name) exists(name, outer), all.vars(formula)), function(name) {
+    delayedAssign(name, for_formula(get(name, outer)), assign.env = scope)
+  })
+  scope
+}
+
 # A column of new rows in the type that it had in the fit, so that it crosses to Python as that did.
 conform_column <- function(x, fitted) {
   labels <- attr(if (is_labelled(x)) x else fitted, "labels", exact = TRUE)

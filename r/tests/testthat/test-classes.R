@@ -44,6 +44,17 @@ test_that("missing codes give the results of NA, inside terms too", {
   expect_error(predict(anchored, coded[1:4, ]), "Missing")
 })
 
+test_that("missing codes are missing in variables from outside the data", {
+  years <- coded$age
+  result <- coded$y
+  expected <- difference(quick_design(treat ~ log(age), gaps, missing = "drop"), ~ y - score)
+  for (formula in c(treat ~ log(years), treat ~ log(coded$age))) {
+    design <- quick_design(formula, study, missing = "drop")
+    expect_equal(difference(design, ~ result - score), expected)
+    expect_identical(environment(formula(design)), environment(formula))
+  }
+})
+
 test_that("any class may say what is missing", {
   .S3method("is.na", "negative_is_missing", function(x) unclass(x) < 0)
   study$age <- structure(replace(study$age, 7, -1), class = "negative_is_missing")

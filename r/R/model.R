@@ -56,6 +56,13 @@ evaluate_terms <- function(formula, data, available = names(data)) {
   right <- if (is.null(response)) formula else formula[-2]
   # terms() would do this, but warns if the right side names a part of the left again.
   available <- setdiff(available, setdiff(all.vars(response), all.vars(right)))
+  if (count_terms(right[[2]], length(available)) > MOST_TERMS) {
+    abort(
+      "The formula expands to more than the limit of ", formatC(MOST_TERMS, format = "d", big.mark = ","),
+      " terms. Lower the power, or cross fewer columns.",
+      class = "causalmatch_memory_error"
+    )
+  }
   full <- stats::terms(right, data = as.data.frame(data)[0, available, drop = FALSE])
   if (!is.null(attr(full, "offset")) || length(labels(full)) == 0) {
     abort("The right side needs at least one variable, and takes no offset; got ", deparse1(formula), ".")
@@ -75,6 +82,29 @@ evaluate_terms <- function(formula, data, available = names(data)) {
     response = if (!is.null(response)) names(variables[[1]]),
     columns = do.call(c, variables),
     products = do.call(c, products)
+  )
+}
+
+# Python's limit on columns, of which each term gives at least one.
+MOST_TERMS <- 1e5
+
+# At least as many as terms() would write out, which can take it hours.
+count_terms <- function(expression, n_available) {
+  operator <- function() if (is.call(expression) && is.name(expression[[1]])) as.character(expression[[1]]) else ""
+  count <- function(j) count_terms(expression[[j]], n_available)
+  # A long sum is as deep as it is long, so this part doesn't recurse.
+  added <- 0
+  while (operator() %in% c("+", "-", "(")) {
+    if (operator() == "+" && length(expression) == 3) added <- added + count(3)
+    expression <- expression[[2]]
+  }
+  added + switch(operator(),
+    ":" = count(2) * count(3),
+    "*" = (count(2) + 1) * (count(3) + 1) - 1,
+    "/" = ,
+    "%in%" = count(2) + count(3),
+    "^" = sum(choose(count(2), seq_len(if (is.numeric(expression[[3]])) min(expression[[3]], 64) else 1))),
+    if (identical(expression, quote(.))) n_available else 1
   )
 }
 

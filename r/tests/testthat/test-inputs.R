@@ -152,3 +152,14 @@ test_that("Python's warnings are R warnings, each time", {
     expect_warning(quick_design(caliper = c(score = 0.002)), "Lost", class = "causalmatch_warning")
   }
 })
+
+test_that("a formula of too many terms is refused before R writes them out", {
+  wide <- cbind(study["treat"], matrix(0, nrow(study), 30, dimnames = list(NULL, paste0("x", 1:30))))
+  for (formula in c(treat ~ .^10, reformulate(paste(names(wide)[-1], collapse = "*"), "treat"))) {
+    expect_error(quick_design(formula, wide), "limit of 100,000 terms", class = "causalmatch_memory_error")
+  }
+  for (formula in c(~ (a + b + c)^9, ~ a * b * (c + d), ~ (a + b):(c + d) + I(a^99))) {
+    expect_equal(count_terms(formula[[2]], 0), length(labels(terms(formula))))
+  }
+  expect_equal(count_terms(reformulate(paste0("x", 1:3000))[[2]], 0), 3000)
+})

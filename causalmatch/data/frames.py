@@ -234,6 +234,9 @@ def _from_polars(value: Any, name: str) -> pd.DataFrame:
     for column in table:
         values = column.to_numpy()
         kind = column.dtype.base_type().__name__
+        if column.dtype.is_integer() and column.null_count():
+            # As floats, long identifiers would run together.
+            values = pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), column.is_null().to_numpy())
         if kind in ("Categorical", "Enum"):
             values = pd.Categorical(values, column.dtype.categories.to_list() if kind == "Enum" else None)
         columns[column.name] = values if values.ndim == 1 else list(values)

@@ -149,6 +149,9 @@ def _encode_column(column: pd.Series) -> dict[str, Any]:
     kind = pd.api.types.infer_dtype(column, skipna=True)
     if kind == "integer" and not (np.abs(values) > LARGEST_R_INTEGER).any():
         return {"type": "integer", "values": values}
+    if kind == "integer" and (np.abs(values) >= LARGEST_EXACT_DOUBLE).any():
+        digits = _coded("character", *column.factorize())
+        return digits if (np.abs(values) >= 2**63).any() else digits | {"type": "integer64"}
     return {"type": "logical" if kind == "boolean" else "double", "values": values}
 
 

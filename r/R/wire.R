@@ -136,7 +136,11 @@ from_wire <- function(node) {
     ),
     factor = named(factor(values, seq_along(levels), levels, ordered = node$ordered)),
     character = named(levels[as.integer(values)]),
+    integer64 = named(as_integer64(levels[as.integer(values)])),
     time = named(.POSIXct(values, "UTC")),
     named(as.vector(values, node$type))
   )
 }
+
+# Without bit64, only text keeps every digit.
+as_integer64 <- function(digits) if (requireNamespace("bit64", quietly = TRUE)) bit64::as.integer64(digits) else digits

@@ -7,6 +7,7 @@ import tracemalloc
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 from scipy.spatial.distance import cdist
@@ -143,6 +144,14 @@ def test_a_matrix_of_distances_is_not_taken_for_coordinates(data, container):
     distances = container(cdist(data[["age"]], data[["age"]]))
     with pytest.raises(cm.DataError, match="matrix of distances"):
         by_formula(data, representation=distances)
+
+
+@pytest.mark.parametrize("table", [pl.DataFrame, pa.table])
+def test_long_identifiers_stay_apart_beside_a_missing_one(table):
+    site = [None, *(2**60 + row // 2 % 2 for row in range(1, 40))]
+    rows = table({"x": np.arange(40.0), "treat": np.arange(40) % 2, "site": site})
+    pairs = by_formula(rows, ["x"], exact="site", missing="drop").pairs()
+    assert [site[row] for row in pairs["unit"]] == [site[row] for row in pairs["match"]]
 
 
 def test_a_square_embedding_is_coordinates(data):

@@ -94,6 +94,16 @@ def test_frames_survive_the_round_trip(r):
     assert from_r(to_r(frame.iloc[:0])).shape == (0, 5)
 
 
+def test_long_identifiers_keep_their_digits(r, require_r_packages):
+    require_r_packages(["bit64"])
+    frame = pd.DataFrame(
+        {"id": pd.array([2**53 + 1, -1, None], "Int64"), "hash": np.uint64([2**64 - 1, 0, 0])}
+    )
+    back = from_r(to_r(frame))
+    pd.testing.assert_series_equal(back["id"], frame["id"])
+    assert back["hash"].tolist() == [str(2**64 - 1), "0", "0"]
+
+
 def test_sparse_matrices_stay_sparse(r):
     matrix = from_r(r("Matrix::sparseMatrix(c(1, 3), c(2, 2), x = c(5, 7), dims = c(3, 4))"))
     assert sparse.issparse(matrix)

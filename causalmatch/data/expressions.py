@@ -89,6 +89,9 @@ class Expression:
         wraps = self._function(self.tree) in ("C", "I")
         inner = next(iter(getattr(self.tree, "args", ())), None) if wraps else self.tree
         self.column = inner.id if isinstance(inner, ast.Name) and inner.id in self.inputs else None
+        # R evaluates C(x) itself, and sends a factor under that name.
+        if self.column == self.text and self.text.startswith("C(") and self.text in data.columns:
+            self.declared = isinstance(data[self.text].dtype, pd.CategoricalDtype)
         self._operands: set[str] = set()
         self._code = ast.unparse(self._in_floats(deepcopy(self.tree)))
 

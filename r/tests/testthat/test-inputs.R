@@ -163,3 +163,12 @@ test_that("a formula of too many terms is refused before R writes them out", {
   }
   expect_equal(count_terms(reformulate(paste0("x", 1:3000))[[2]], 0), 3000)
 })
+
+test_that("C() declares a factor that looks like an identifier, as the error advises", {
+  few <- transform(study[1:60, ], school = factor(seq_len(60) %% 40))
+  expect_error(quick_design(treat ~ age + school, few), "C(name)", fixed = TRUE)
+  anchored <- suppressWarnings(anchor_regression(y ~ age + C(school), few, ~score, gamma = 1))
+  expect_equal(unname(predict(anchored, few)), unname(fitted(lm(y ~ age + school, few))))
+  design <- suppressWarnings(causal_match(treat ~ age + C(school), few, representation = "euclidean"))
+  expect_equal(nrow(design$balance), 41)
+})

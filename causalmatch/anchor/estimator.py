@@ -70,9 +70,7 @@ class Anchor:
                 'cm.Anchor("site", gamma=2)', r='estimator_spec("anchor", anchors = ~ site, gamma = 2)'
             )
             raise ValueError(f"This estimator needs anchors. Pass estimator={example}.")
-        weights = (
-            sample.weights if sample.matches is None or sample.balanced else with_survey_correction(sample)
-        )
+        weights = sample.weights if sample.matches is None else with_survey_correction(sample)
         treatment, gaps = sample.treatment, replace(sample, weights=weights).gaps
         pooled = Problem(sample.endog, sample.exog, encode_anchors(sample.lookup(self.anchors, "anchors")))
         # What matches leave of a gap in the covariates is best judged within sites, if they stay within them.

@@ -112,7 +112,7 @@ def fit_effect(weighted: WeightedStudy, endog: pd.Series, options: FitOptions) -
     uncertainty = measure_uncertainty(
         estimate,
         name,
-        sample,
+        sample if estimate.weights is None else replace(sample, weights=estimate.weights),
         weighting.sets,
         request,
         lambda *asked: weighted.study.space.neighborhoods(*asked),

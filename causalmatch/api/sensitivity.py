@@ -103,7 +103,7 @@ def _omitted_variable(fit: Fit, alpha: float, shares: FloatArray) -> Sensitivity
 
 
 def _rosenbaum(fit: Fit, alpha: float, gammas: FloatArray) -> Sensitivity:
-    sets = _set_outcomes(fit)
+    sets = _set_outcomes(fit, alpha)
     higher, lower = RosenbaumBounds(sets), RosenbaumBounds([-values for values in sets])
     observed = higher if fit.estimate.effect >= 0 else lower
     columns = {"pvalue": [min(1, 2 * observed.p_value(gamma)) for gamma in gammas]}
@@ -120,16 +120,16 @@ def _rosenbaum(fit: Fit, alpha: float, gammas: FloatArray) -> Sensitivity:
     )
 
 
-def _set_outcomes(fit: Fit) -> list[FloatArray]:
+def _set_outcomes(fit: Fit, alpha: float) -> list[FloatArray]:
     """The sets by size, target unit first, signed so that their mean difference is the estimate."""
     weighting = fit.weighted.weighting
     used = np.flatnonzero(weighting.sets >= 0)
     rows = used[np.lexsort((weighting.target[used] == 0, weighting.sets[used]))]
-    sizes, outcomes = np.bincount(weighting.sets[rows])[weighting.sets[rows]], _adjusted_outcomes(fit)
+    sizes, outcomes = np.bincount(weighting.sets[rows])[weighting.sets[rows]], _adjusted_outcomes(fit, alpha)
     return [outcomes[rows[sizes == size]].reshape(-1, size) for size in np.unique(sizes)]
 
 
-def _adjusted_outcomes(fit: Fit) -> FloatArray:
+def _adjusted_outcomes(fit: Fit, alpha: float) -> FloatArray:
     """Values whose contrast within each set is that set's term of the estimate."""
     estimate, matches = fit.estimate, require_matches(fit.weighted, "Rosenbaum's test")
     assert estimate.arms is not None
@@ -139,9 +139,9 @@ def _adjusted_outcomes(fit: Fit) -> FloatArray:
     raw = sign * fit.endog.to_numpy()
     if np.allclose(differences, (raw - matches.average(raw))[focal], rtol=0, atol=1e-9 * np.ptp(raw)):
         return raw
-    # A fitted model leaves the differences too alike, so they are spread out to agree with the SE.
-    own_se = differences.std() / np.sqrt(len(differences))
-    stretch = max(1, fit.uncertainty.estimates.errors[0] / own_se) if own_se > 0 else 1
+    # A fitted model leaves the differences too alike, so they are spread out to agree with the interval.
+    own = stats.norm.isf(alpha / 2) * differences.std() / np.sqrt(len(differences))
+    stretch = max(1, np.ptp(fit.uncertainty.estimates.limits(alpha)[0]) / 2 / own) if own > 0 else 1
     values = raw if estimate.residuals is None else sign * estimate.residuals
     values[focal] = (
         matches.average(values)[focal] + estimate.effect + stretch * (differences - differences.mean())

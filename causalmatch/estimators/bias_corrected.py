@@ -58,9 +58,9 @@ class BiasCorrected:
     def estimate(self, sample: Sample, *, rng: np.random.Generator) -> Estimate:
         """Estimate `sample.estimand`."""
         weights = sample.weights
-        if sample.matches is not None and not sample.balanced:
+        if sample.matches is not None:
             weights = with_survey_correction(sample)
-            if isinstance(self.outcome_model, str) and self.outcome_model in BLENDS:
+            if not sample.balanced and isinstance(self.outcome_model, str) and self.outcome_model in BLENDS:
                 weights = with_balance(sample, weights)
         if self.outcome_model == "ols":
             return corrected_estimate(sample, fit_least_squares(replace(sample, weights=weights)), weights)

@@ -1,11 +1,11 @@
-"""Corrections to the weights of matches that weren't made for balance. Neither sees the outcome."""
+"""Corrections to the weights of matches that are few, or weren't made for balance. Neither sees the outcome."""
 
 from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 
-from causalmatch.contracts import FloatArray, IntArray, Matches, Sample
+from causalmatch.contracts import BoolArray, FloatArray, IntArray, Matches, Sample
 from causalmatch.learners.blend import fit_process
 from causalmatch.learners.training import group_means
 from causalmatch.methods.features import Features
@@ -13,19 +13,25 @@ from causalmatch.methods.tilting import CandidateLists
 
 # An arm with fewer rows can't show which weights its covariates predict.
 LEAST_ROWS = 20
-# This many exact matches, sharing by survey weight, stand for the population as they are.
-FULL_CELL = 10
+# This many matches, exact or not, share by survey weight well enough to stand for the population as they are.
+FULL_CELL, LONG_LIST = 10, 32
 
 
 def with_balance(sample: Sample, weights: FloatArray) -> FloatArray:
-    """Tilt the matches of each stratum towards balance, as balanced matching does those of each unit.
+    """Tilt the matches of each stratum towards equal means, as balanced matching does those of each unit.
 
     A model that is tuned for prediction shrinks its fit, so it corrects only a part of any gap.
     """
     target, weights, n_rows = sample.target, weights.copy(), len(weights)
     strata = np.zeros(n_rows, np.intp) if sample.strata is None else sample.strata
     features = Features(
-        sample.exog, sample.treatment, sample.estimand, target, sample.matches.sample_weight, sample.n_jobs
+        sample.exog,
+        sample.treatment,
+        sample.estimand,
+        target,
+        sample.matches.sample_weight,
+        sample.n_jobs,
+        shapes=False,
     )
     for arm in sample.in_arm.T:
         if len(rows := np.flatnonzero(arm & (weights > target))):
@@ -43,7 +49,7 @@ def with_survey_correction(sample: Sample) -> FloatArray:
 
     A lone match inherits its unit's survey weight, and its own cancels. If sampling favoured high or low outcomes
     at given covariates, that leaves a bias. Weighting each match by its survey weight, relative to the weight that
-    its covariates predict, removes it. The total of each arm in each stratum stays.
+    its covariates predict, removes it. The total of each arm stays, also within each large stratum.
     """
     treatment, logs, extra = (
         sample.treatment,
@@ -54,25 +60,37 @@ def with_survey_correction(sample: Sample) -> FloatArray:
         return sample.weights
     # Exact strata already carry their part of the weights over to the matches.
     cells = treatment + (0 if sample.strata is None else 2 * sample.strata)
-    logs -= group_means(logs, cells)
+    logs -= _cell_effects(logs, cells, treatment)
     present, even = _usage_to_reweight(sample.matches)
     rows = (present > 0) & (np.bincount(treatment) >= LEAST_ROWS)[treatment.astype(int)]
     if rows.any() and np.abs(logs[rows]).max() > 1e-9:
         wanted = (even * np.exp(_unexplained(logs, sample, cells)))[rows]
-        wanted *= group_means(present[rows], cells[rows]) / group_means(wanted, cells[rows])
+        # A small cell may hold the wrong mix altogether, so weight must pass between such cells.
+        totals = np.where(np.bincount(cells)[cells] < LONG_LIST, treatment, cells + 2)[rows]
+        wanted *= group_means(present[rows], totals) / group_means(wanted, totals)
         extra[rows] = wanted - present[rows]
     return sample.weights + extra
 
 
 def _usage_to_reweight(matches: Matches) -> tuple[FloatArray, FloatArray]:
-    """`K` from the units without a full cell: as it is, and as it would be if their matches shared evenly."""
-    group, links = matches.group, matches.weights
-    linked = (links > 0).astype(float)
-    counts = linked @ np.bincount(group)
+    """`K` from the units with few matches: as it is, and as it would be without the matches' own survey weights."""
+    group, links, sizes = matches.group, matches.weights, np.bincount(matches.group)
+    counts = (links > 0) @ sizes
     owners = np.repeat(np.arange(len(counts)), np.diff(links.indptr))
     inexact = np.bincount(owners, matches.distances, minlength=len(counts)) > 0
-    demand = np.bincount(group, matches.focal) * (inexact | (counts < FULL_CELL))
-    return matches.share * (links.T @ demand)[group], (linked.T @ (demand / counts.clip(1)))[group]
+    demand = np.bincount(group, matches.focal) * (counts < np.where(inexact, LONG_LIST, FULL_CELL))
+    unweighted = links @ sparse.diags_array(1 / np.bincount(group, matches.sample_weight))
+    even = unweighted.T @ (demand / (unweighted @ sizes).clip(1e-300))
+    return matches.share * (links.T @ demand)[group], even[group]
+
+
+def _cell_effects(values: FloatArray, cells: IntArray, treatment: BoolArray) -> FloatArray:
+    """Each cell's mean, shrunk towards its arm's as in a one-way random-effects model."""
+    sizes, means = np.bincount(cells)[cells], group_means(values, cells)
+    overall = group_means(values, treatment.astype(np.intp))
+    noise = np.sum(np.square(values - means)) / max(np.sum(1 - 1 / sizes), 1) / sizes
+    between = max(np.mean(np.square(means - overall) - noise), 0)
+    return means - (means - overall) * noise / (between + noise + 1e-300)
 
 
 def _unexplained(logs: FloatArray, sample: Sample, cells: IntArray) -> FloatArray:

@@ -243,10 +243,11 @@ def _abadie_imbens(
     assert arms is not None
     assert arms.outcomes is not None
     # `K² + 2KF - KK` is how much of a row's noise the spread of the unit effects leaves out.
-    factors = matches.usage**2 + 2 * matches.usage * matches.focal - matches.usage_squared
+    usage = sample.weights - sample.target
+    factors = usage**2 + 2 * usage * matches.focal - matches.usage_squared
     if sample.conditional:
         factors = sample.weights**2
-    reused, noise = factors > 1e-12 * matches.usage**2, np.zeros(len(factors))
+    reused, noise = factors > 1e-12 * sample.weights**2, np.zeros(len(factors))
     for arm, rows in enumerate(sample.in_arm.T):
         if reused[rows].any():
             noise[rows] = _local_variances(

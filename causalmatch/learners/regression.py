@@ -196,7 +196,7 @@ class Regression:
         # What is unlearned may drive treatment, at most as the learned part does (Altonji, Elder and Taber 2005).
         unlearned = posterior / (np.square(sample.gaps).sum(axis=0) + 1e-9)
         shift = fitted[sample.treatment].mean(axis=0) - fitted[~sample.treatment].mean(axis=0)
-        imputed = [-1, 1] * (sample.target @ ~in_arm) / total
+        imputed = np.array([-1, 1]) * (sample.target @ ~in_arm) / total
         most = imputed * shift * unlearned / (fitted.var(axis=0) + unlearned + 1e-300)
         # A share of that bias which is uniform on [0, 1] has a mean square of a third.
         return np.diag((posterior - shown).clip(0)) / total**2 + np.outer(most, most) / 3

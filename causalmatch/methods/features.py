@@ -1,9 +1,9 @@
 """The functions of the covariates whose means are balanced, and how much imbalance each may keep."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -40,30 +40,31 @@ _FEATURE = np.dtype(
 
 @dataclass(frozen=True)
 class Penalty:
-    """A convex cost of the slopes `λ`. A feature keeps the imbalance `ridge * λ` up to the `knee`, and little more."""
+    """A convex cost of the slopes `λ`. A feature keeps the imbalance `ridge * λ` up to the `knee`, and little more.
+
+    Past `cap` a slope meets a wall, so a feature that needs a steeper one is given up without harm to the others.
+    """
 
     ridge: FloatArray
     beyond: FloatArray
     knee: FloatArray
+    cap: float = np.inf
 
     def at(self, slopes: FloatArray) -> tuple[float, FloatArray, FloatArray]:
         """The value, the gradient and the second derivatives."""
         inside = slopes.clip(-self.knee, self.knee)
         excess = slopes - inside
         value = self.ridge @ (inside * (inside / 2 + excess)) + self.beyond @ excess**2 / 2
+        over, wall = slopes - slopes.clip(-self.cap, self.cap), STEEPNESS / self.cap
         return (
-            value,
-            self.ridge * inside + self.beyond * excess,
-            np.where(excess == 0, self.ridge, self.beyond),
+            value + wall * (over @ over) / 2,
+            self.ridge * inside + self.beyond * excess + wall * over,
+            np.where(excess == 0, self.ridge, self.beyond) + wall * (over != 0),
         )
-
-    def times(self, factor: float) -> Self:
-        """A penalty that allows `factor` times the imbalance."""
-        return replace(self, ridge=factor * self.ridge, beyond=factor * self.beyond)
 
 
 class Features:
-    """Each column that varies and, if it has more than two values, its square, quantiles and point masses.
+    """Each column that varies and, if it has more than two values, its `shapes`: square, quantiles and point masses.
 
     The matrix `Φ` of all rows is kept if it is small and local, and is otherwise made again block by block.
 
@@ -80,6 +81,8 @@ class Features:
         target: FloatArray,
         sample_weight: FloatArray,
         n_jobs: int | None,
+        *,
+        shapes: bool = True,
     ) -> None:
         shares = np.array([sample_weight * ~treatment, sample_weight * treatment, target, sample_weight])
         shares /= shares.sum(axis=1, keepdims=True)
@@ -88,6 +91,7 @@ class Features:
         columns = [features for band in bands for features in band]
         table = np.concatenate(columns)
         table["column"] = np.repeat(np.arange(len(columns)), list(map(len, columns)))
+        table = table[(table["kind"] == LINEAR) | shapes]
         table, self.penalty = _choose(table[np.argsort(table["kind"], kind="stable")], sizes)
         self._expand, self._matrix, self._width, self._n_jobs = (
             partial(_expand, table),

@@ -8,7 +8,7 @@ whose gradient is the imbalance in the features `φ`, plus that of the penalty.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -21,6 +21,9 @@ from causalmatch.parallel import one_thread
 
 # Balance that would leave less than this share of the effective size is given up, in part.
 LEAST_SIZE_KEPT = 0.2
+
+# As a power of 4.
+HIGHEST_CAP = 10
 
 # These set only the solver's speed and precision.
 PRECISION = 1e-10
@@ -66,7 +69,7 @@ class CandidateLists:
     target: FloatArray
 
     def balance(self) -> Tilt:
-        """Minimise the objective, under a penalty that is raised as far as the effective size requires."""
+        """Minimise the objective, with the slopes capped as far as the effective size requires."""
         penalty, zero = self.features.penalty, np.zeros(len(self.features))
         floor = LEAST_SIZE_KEPT * self._effective_size(self.demand @ self.start)
         with one_thread("blas"):
@@ -77,7 +80,8 @@ class CandidateLists:
 
             def solve(level: float) -> Tilt:
                 tilt = self._minimise(
-                    penalty.times(4**level), solved[min(solved, key=lambda known: abs(known - level))]
+                    replace(penalty, cap=4.0**-level),
+                    solved[min(solved, key=lambda known: abs(known - level))],
                 )
                 solved[level] = tilt.slopes
                 return tilt
@@ -85,11 +89,11 @@ class CandidateLists:
             def surplus(level: float) -> float:
                 return float(np.log(self._effective_size(solve(level).usage) / floor))
 
-            # Heavy penalties are the easy ones, so the search comes down from them.
-            level = 4
+            # Low caps are the easy ones, so the search starts from them.
+            level = 0
             while surplus(level) < 0:
                 level += 1
-            while (enough := surplus(level) >= 0) and level > 0:
+            while (enough := surplus(level) >= 0) and level > -HIGHEST_CAP:
                 level -= 1
             # A root, and not a rung, so that the weights stay continuous in the data.
             return solve(level if enough else optimize.brentq(surplus, level, level + 1, xtol=1e-8))

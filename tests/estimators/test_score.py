@@ -72,3 +72,23 @@ def test_the_sample_interval_leaves_out_the_spread_of_the_effects(estimator):
 def test_an_unknown_target_is_refused():
     with pytest.raises(ValueError, match=r"target.*population"):
         model(simulate()).fit(target="rows")
+
+
+def test_the_abadie_imbens_error_follows_the_weights_really_used():
+    rng = np.random.default_rng(0)
+    exog = rng.normal(size=(600, 6))
+    treatment = rng.logistic(size=600) < exog.sum(axis=1) * 0.7
+    matching = cm.Matching(rng.normal(size=600), exog, treatment, estimand="att", n_neighbors=30)
+    results = matching.fit(estimator=cm.BiasCorrected("ridge"), cov_type="abadie-imbens")
+    true, untilted = (
+        np.linalg.norm(weights / weights.groupby(treatment).transform("sum"))
+        for weights in (results.weights, results.design.weights)
+    )
+    assert 0.9 < results.bse.item() / true < 1.3
+    assert untilted < 0.7 * true
+
+
+def test_rosenbaum_bounds_without_confounding_are_no_shorter_than_the_interval():
+    results = model(simulate(60), estimand="att", replace=False).fit()
+    [[low, high]] = results.sensitivity(strengths=[1]).table[["ci_lower", "ci_upper"]].to_numpy()
+    assert high - low > 0.999 * np.ptp(results.conf_int().to_numpy())

@@ -62,3 +62,13 @@ def test_full_cells_give_the_weighted_stratified_difference():
     gaps = [mean(treated & (cell == each)) - mean(~treated & (cell == each)) for each in (False, True)]
     expected = np.average(gaps, weights=np.bincount(cell, weight * treated))
     assert fit(endog, cell, treated, sample_weight=weight).params.item() == pytest.approx(expected)
+
+
+@pytest.mark.filterwarnings("ignore::causalmatch.CausalMatchWarning")
+@pytest.mark.parametrize("options", [{"caliper": {"x1": 0.1, "x2": 0.1}}, {"exact": np.arange(1500) % 500}])
+def test_short_lists_of_candidates_leave_no_bias(options):
+    *data, trait = survey()
+    design = {"sample_weight": 1 + 4 * trait, "representation": "rhpt"} | options
+    assert fit(*data, estimator="difference", **design).params.item() > 1.2
+    result = fit(*data, **design)
+    assert abs(result.params.item() - 1) < 2.5 * result.bse.item() < 0.35

@@ -160,3 +160,10 @@ def test_a_column_that_cannot_be_balanced_is_named():
 def test_the_number_of_candidates_is_checked(count):
     with pytest.raises((TypeError, ValueError), match="n_candidates"):
         cm.Balanced(n_candidates=count)
+
+
+def test_a_column_that_cannot_be_balanced_does_not_spoil_the_others():
+    _, exog, treatment = confounded()
+    year = exog[:, 2] / 2 + np.random.default_rng(1).normal(size=600) / 2 + 2 * treatment
+    *others, last = cm.Design(np.c_[exog, year], treatment, estimand="att").balance()["smd_after"].abs()
+    assert max(others) < 0.2 < 1 < last

@@ -37,10 +37,10 @@ candidates = {
     "tf-idf + SVD": make_pipeline(TfidfTransformer(), TruncatedSVD(12)),
 }
 
-# "difference" compares matched outcomes and nothing else, so its error is the representation's own.
+# "difference" on nearest matches compares their outcomes and nothing else, so its error is the representation's own.
 rows = {}
 for label, representation in candidates.items():
-    results = cm.Matching(outcome, counts, treatment, representation=representation).fit(
+    results = cm.Matching(outcome, counts, treatment, representation=representation, method="nearest").fit(
         estimator="difference"
     )
     rows[label] = {
@@ -54,12 +54,12 @@ print(pd.DataFrame(rows).T.round(2))
 print(
     "\nA propensity score can balance the arms and still pair unlike documents, so its unit error is high."
     "\nThe topics here are linear in the counts, which suits PCA and LPP once they have enough components."
-    "\nNone of the standard errors includes the bias of inexact matches. The default estimator corrects it:\n"
+    "\nNone of the standard errors includes the bias of inexact matches. The default balances and corrects them:\n"
 )
 print(cm.Matching(outcome, counts, treatment).fit().summary_frame().round(2), end="\n\n")
 
 # RHPT draws its hyperplanes at random. Does the answer depend on the draw?
-short = cm.Matching(outcome, counts, treatment, representation=cm.RHPT(n_bits=256)).fit(
+short = cm.Matching(outcome, counts, treatment, representation=cm.RHPT(n_bits=256), method="nearest").fit(
     estimator="difference"
 )
 spread = short.seed_spread(n_seeds=6, n_bits=[256, 2048, 10_240])

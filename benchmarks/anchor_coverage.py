@@ -57,15 +57,17 @@ class Sites:
 
 
 def coverage(sites: Sites, gamma: float, *, draws: int, cov: str | None = None) -> dict[str, float]:
-    """The share of the slopes' intervals that hold the target, and the share that were withheld."""
-    rng, target, hits = np.random.default_rng(0), sites.target(gamma), []
+    """The share of the slopes' confidence sets that hold the target, that are unbounded, and that are withheld."""
+    rng, target, rows = np.random.default_rng(0), sites.target(gamma), []
     settings = {"cluster": {"groups": np.arange(sites.levels * sites.rows) // 10}, "bootstrap": {"reps": 100}}
     for _ in range(draws):
         with warnings.catch_warnings(action="ignore", category=CausalMatchWarning):
             model = cm.AnchorRegression(*sites.draw(rng), gamma=gamma, rng=rng)
-            low, high = model.fit(cov_type=cov, cov_kwds=settings.get(cov)).conf_int().to_numpy()[1:].T
-        hits += np.where(np.isnan(low), np.nan, (low <= target) & (target <= high)).tolist()
-    return {"covered": pd.Series(hits).mean(), "withheld": np.isnan(hits).mean()}
+            _, *sets = model.fit(cov_type=cov, cov_kwds=settings.get(cov)).conf_set().values()
+        for value, pieces in zip(target, sets, strict=True):
+            covered = any(low <= value <= high for low, high in pieces)
+            rows.append((covered, np.isinf(pieces).any(), np.isnan(pieces).any()))
+    return pd.DataFrame(rows, columns=["covered", "unbounded", "withheld"]).mean().to_dict()
 
 
 def model_table(draws: int) -> pd.DataFrame:
@@ -78,6 +80,7 @@ def model_table(draws: int) -> pd.DataFrame:
         "10 levels of 10": (Sites(10, 10), None),
         "10 levels of 100, weak": (Sites(10, 100, shift=0.2, direct=0), None),
         "2 levels of 400, weak": (Sites(2, 400, shift=0.1, direct=0), None),
+        "4 levels of 200, weak, moving the outcome": (Sites(4, 200, shift=0.15, direct=0.3), None),
         "200 redrawn levels of 24": (Sites(200, 24, redrawn=True), None),
         "200 redrawn levels of 3": (Sites(200, 3, redrawn=True), None),
         "25 redrawn levels of 10": (Sites(25, 10, redrawn=True), None),

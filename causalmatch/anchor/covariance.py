@@ -5,6 +5,7 @@ The row's influence on the normal equations is `x̃ r̃ + γ (x̂ r̂ + x̂ r̃ 
 transformed data would give the last two terms the weight √γ.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
@@ -30,6 +31,8 @@ class Covariance:
     Attributes
     ----------
     matrix : (p + 1, p + 1) floats
+    canonical : (k + 1, k + 1) floats
+        The same for the constant and the canonical directions.
     degrees_of_freedom : (p + 1,) floats
         The effective number of rows or clusters behind each coefficient, less one.
     unreplicated : (p + 1,) booleans
@@ -37,17 +40,20 @@ class Covariance:
     """
 
     matrix: FloatArray
+    canonical: FloatArray
     degrees_of_freedom: FloatArray
     unreplicated: BoolArray
 
 
 class _Terms(NamedTuple):
-    """Each of shape (rows, k + 1), in the canonical directions with the intercept first."""
+    """By row, in the canonical directions. All but `within` and `between` have the intercept first."""
 
     scores: FloatArray
     plain: FloatArray
     transformed: FloatArray
     exposure: FloatArray
+    within: FloatArray
+    between: FloatArray
 
 
 class Sandwich:
@@ -79,7 +85,7 @@ class Sandwich:
 
         blocks = map_blocks(summarise, self.fit.exog, *self._aligned(None), width=12 * len(self.to_params))
         meat, total, squares, lone = reduce(lambda a, b: list(map(np.add, a, b)), blocks)
-        return Covariance(self.to_params @ meat @ self.to_params.T, _effective_df(total, squares), lone)
+        return Covariance(self.to_params @ meat @ self.to_params.T, meat, _effective_df(total, squares), lone)
 
     def by_cluster(self, groups: IntArray) -> Covariance:
         """For independent clusters, coded from 0 without gaps. At γ = 1 this is close to CR3."""
@@ -103,15 +109,45 @@ class Sandwich:
         for group in np.flatnonzero(np.maximum(leverage.sum(axis=1), plain[:, 0]) > HEAVY):
             changes[group], alone = self._leave_out(np.flatnonzero(groups == group), scores[group], aligned)
             lone |= alone
-        changes = changes @ self.to_params.T
-        matrix = changes.T @ changes * (1 - 1 / n_groups)
-        return Covariance(matrix, _effective_df(shares.sum(axis=0), _row_squares(shares.T)), lone)
+        changes *= np.sqrt(1 - 1 / n_groups)
+        of_params = changes @ self.to_params.T
+        freedom = _effective_df(shares.sum(axis=0), _row_squares(shares.T))
+        return Covariance(of_params.T @ of_params, changes.T @ changes, freedom, lone)
+
+    def moving_scores(self, chosen: IntArray, groups: IntArray | None) -> Callable[[IntArray], FloatArray]:
+        """A function from rows to their influence on each coefficient, of shape (rows, p + 1, 1 + chosen).
+
+        The last axis has the influence at the estimate, and then its slope along each `chosen` direction.
+        """
+        fit, aligned = self.fit, self._aligned(groups)
+        follows = self._residual_shares()
+        pulls = fit.within * self.between_weight
+
+        def scores(rows: IntArray) -> FloatArray:
+            inflation, *rest = (values[rows] for values in aligned)
+            terms = self._terms(take_rows(fit.exog, rows), inflation, *rest)
+            within = terms.within * inflation[:, None]
+            to_slopes = self.to_params[:, 1:].T
+            factors = [
+                terms.exposure @ self.to_params.T,
+                ((terms.between + within) * self.between_weight) @ to_slopes,
+                (within * (fit.between == 0)) @ to_slopes,
+            ]
+            slopes = [-within, -terms.between * follows, terms.between * pulls]
+            moves = np.stack(factors, axis=2) @ np.stack([slope[:, chosen] for slope in slopes], axis=1)
+            return np.concatenate([(terms.scores @ self.to_params.T)[:, :, None], moves], axis=2)
+
+        return scores
+
+    @property
+    def spare_rank(self) -> float:
+        """The dimensions of the anchors that the covariates don't use up."""
+        return max(self.fit.projection.rank - self.between_weight @ self.fit.between, 0)
 
     def noise_bias(self) -> FloatArray:
         """How far the noise that `P` absorbs moves the coefficients from those of unlimited rows."""
         fit = self.fit
-        spare = max(fit.projection.rank - self.between_weight @ fit.between, 0)
-        absorbed = spare / max(len(fit.endog) - fit.projection.rank - 1, 1)
+        absorbed = self.spare_rank / max(len(fit.endog) - fit.projection.rank - 1, 1)
         gain = (self.between_weight - self.within_weight) * (fit.between > 0) * absorbed
         return self.to_params[:, 1:] @ (gain * self.imbalance / np.maximum(1 - gain * fit.within, 0.25))
 
@@ -130,10 +166,23 @@ class Sandwich:
         shares = parts[:, 1:] @ (noise * self.between_weight * fit.between)
         return np.divide(shares, parts.sum(axis=1), out=np.zeros_like(shares), where=shares > 0)
 
+    def _residual_shares(self) -> FloatArray:
+        """How far r̂ follows a hypothesis that moves along each direction, from 0 to 1.
+
+        The hypothesis breaks the equation `x̂ᵀr̂ = 0`, and noise in either factor may be why. The share is that of
+        x̂ in the product's variance. It errs high, with a dimension of noise added to r̂ and the least residual
+        variance of any hypothesis. Where the fit can leave no r̂, as in Anderson and Rubin's test, it is 0.
+        """
+        fit = self.fit
+        within, between = fit.residual_squares(self.gamma)
+        of_covariate = fit.within * (between + min(self.spare_rank, 1) * within / len(fit.endog))
+        of_residual = fit.between * fit.residual_squares(0)[0]
+        return of_covariate / np.maximum(of_covariate + of_residual, 1e-300)
+
     def _aligned(self, groups: IntArray | None) -> tuple[np.ndarray, ...]:
         # At γ = 1 the projection plays no part, so the correction for it fades out there.
         fade = min(abs(self.gamma - 1), 1)
-        return (1 + fade * (_within_inflation(self.fit.projection, groups) - 1), *self.fit.aligned)
+        return (1 + fade * (within_inflation(self.fit.projection, groups) - 1), *self.fit.aligned)
 
     def _terms(self, block: Block, inflation: FloatArray, *aligned: np.ndarray) -> _Terms:
         fit = self.fit
@@ -153,10 +202,11 @@ class Sandwich:
         constant = np.full(len(scores), 1 / self.root_n)
         within_root, between_root = np.sqrt(fit.weights(self.bounded_gamma))
         transformed = x_within * within_root + x_between * between_root
-        return _Terms(
-            np.column_stack([constant * (r_within + r_between), scores]),
-            *(np.column_stack([constant, part]) for part in (x_within + x_between, transformed, exposure)),
+        scores = np.column_stack([constant * (r_within + r_between), scores])
+        plain, transformed, exposure = (
+            np.column_stack([constant, part]) for part in (x_within + x_between, transformed, exposure)
         )
+        return _Terms(scores, plain, transformed, exposure, x_within, x_between)
 
     def _pull(self, x_between: FloatArray, y_between: FloatArray) -> FloatArray:
         """`γ r̂` for the directions that the anchors don't move, in a form that stays finite at γ = ∞.
@@ -197,7 +247,7 @@ class Sandwich:
         return np.any((directions @ self.to_params.T) ** 2 > 1e-12 * sizes, axis=0)
 
 
-def _within_inflation(projection: Projection, groups: IntArray | None) -> FloatArray:
+def within_inflation(projection: Projection, groups: IntArray | None) -> FloatArray:
     """Undoes the shrinkage of a row's within parts by its own, or its cluster's, share in the projection."""
     kept = 1 - _row_squares(projection.basis)
     for codes in projection.levels.T:

@@ -11,6 +11,7 @@ from causalmatch.anchor.covariance import Sandwich
 from causalmatch.anchor.inputs import AnchorInputs
 from causalmatch.anchor.problem import Problem
 from causalmatch.anchor.resampling import bootstrap
+from causalmatch.anchor.score_sets import ScoreSet, ScoreTest
 from causalmatch.contracts import BoolArray, FloatArray, IntArray
 from causalmatch.data.cohort import read_clusters
 from causalmatch.exceptions import DataError, check_choice, check_count, entry
@@ -19,10 +20,12 @@ from causalmatch.inference.variance import groups_option
 # With fewer rows a level than this, and more levels than both of these, the levels are the sample.
 MANY_ROWS = 50
 MANY_LEVELS = 20
-# Past the first share of noise in a coefficient (a first-stage F of 10), plain intervals fall short in
-# simulations, so they widen in proportion. Past the second there is no interval.
-NOISY, WEAK = 0.1, 0.2
-
+# Past the first share of noise in a coefficient (a first-stage F of 20), intervals come from the score test.
+# Past the second, standard errors widen in proportion, and past the third there are none.
+BIASED, NOISY, WEAK = 0.05, 0.1, 0.2
+# With one instrument, the t test holds its 5% level only above this first-stage F (Lee, McCrary, Moreira and
+# Porter 2022).
+STRONG_F = 104.7
 
 SETTINGS = {"robust": (), "cluster": ("groups",), "bootstrap": ("groups", "reps")}
 REPS = 500
@@ -39,11 +42,14 @@ class Inference:
     degrees_of_freedom : (p + 1,) floats
     withheld : mapping
         From each reason for a NaN ("aliased", "unreplicated" or "weak") to the coefficients it applies to.
+    sets : mapping
+        From a coefficient's position to the test that replaces its t test. It is empty if the anchors are strong.
     """
 
     covariance: FloatArray
     degrees_of_freedom: FloatArray
     withheld: dict[str, BoolArray]
+    sets: dict[int, ScoreSet]
 
 
 @dataclass(frozen=True)
@@ -131,16 +137,24 @@ def infer(
         units: Sequence[IntArray | None] = groupings or [None]
         matrices = [_bootstrap_covariance(problem, gamma, groups, reps, rng) for groups in units]
     covariance = np.sum(matrices, axis=0)
+    freedom = np.min([part.degrees_of_freedom for part in parts], axis=0)
+    sets = {}
     if not has_few_rows(len(problem.endog), fit.free_rank + 1):
         # Here the target is the population coefficient, so the error includes the bias from it.
         bias = sandwich.noise_bias()
         noise = sandwich.noise_share()
         widening = np.maximum(noise / NOISY, 1)
         covariance = (covariance + np.outer(bias, bias)) * np.outer(widening, widening)
-        withheld["weak"] = (noise > WEAK) & ~np.any([*withheld.values()], axis=0)
+        estimable = ~np.any([*withheld.values()], axis=0)
+        withheld["weak"] = (noise > WEAK) & estimable
+        if gamma > 1 and fit.between.any():
+            test = ScoreTest(sandwich, groupings)
+            if max(noise.max(), test.absorbed_share()) > BIASED or test.instability() > 1 / STRONG_F:
+                found = test.sets(np.sum([part.canonical for part in parts], axis=0), freedom)
+                sets = {position: each for position, each in enumerate(found) if estimable[position]}
     invalid = np.any([*withheld.values()], axis=0)
     covariance[invalid] = covariance[:, invalid] = np.nan
-    return Inference(covariance, np.min([part.degrees_of_freedom for part in parts], axis=0), withheld)
+    return Inference(covariance, freedom, withheld, sets)
 
 
 def _bootstrap_covariance(

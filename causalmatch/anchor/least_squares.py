@@ -66,6 +66,7 @@ class Decomposition:
         )
         self.within, self.within_outcome = np.sum(within_part**2, axis=0), within[:, -1] @ within_part
         self.between, self.between_outcome = np.sum(between_part**2, axis=0), between[:, -1] @ between_part
+        self._parts = ((within[:, -1], within_part), (between[:, -1], between_part))
 
     @property
     def free_rank(self) -> int:
@@ -87,6 +88,11 @@ class Decomposition:
         """The intercept and the slopes. Collinear columns get the shortest solution in standard units."""
         slopes = self.directions @ self.coordinates(gamma)
         return np.append(self.mean[-1] - self.mean[:-1] @ slopes, slopes)
+
+    def residual_squares(self, gamma: float) -> list[float]:
+        """The squared lengths of the residuals' within and between parts."""
+        coordinates = self.coordinates(gamma)
+        return [float(np.sum((outcome - part @ coordinates) ** 2)) for outcome, part in self._parts]
 
     def split(
         self, block: Block, endog: FloatArray, levels: IntArray, basis: FloatArray

@@ -15,13 +15,13 @@ from causalmatch.anchor.resampling import environment_losses
 from causalmatch.anchor.results import (
     AnchorResults,
     RegularizedAnchorResults,
+    fit_warnings,
     unconverged_note,
-    withheld_notes,
 )
 from causalmatch.data.formulas import FormulaSource, caller_namespace
 from causalmatch.data.frames import as_frame
 from causalmatch.data.randomness import stream
-from causalmatch.exceptions import DataError, check_count, warn
+from causalmatch.exceptions import DataError, check_count, warn, within_memory
 from causalmatch.options import as_seed
 
 if TYPE_CHECKING:
@@ -101,6 +101,7 @@ class AnchorRegression:
         """The names of the coefficients, "Intercept" first."""
         return list(self._inputs.names)
 
+    @within_memory
     def fit(
         self, *, cov_type: str | None = None, cov_kwds: Mapping[str, Any] | None = None
     ) -> AnchorResults[Self]:
@@ -119,10 +120,11 @@ class AnchorRegression:
         inference = infer(
             problem, self.gamma, groupings, reps=sampling.reps, rng=stream(self._seed, "bootstrap")
         )
-        for message in withheld_notes(self._inputs, inference):
+        for message in fit_warnings(self._inputs, inference):
             warn(message)
         return AnchorResults(self, self._inputs, self.gamma, coefficients, inference, sampling)
 
+    @within_memory
     def fit_regularized(
         self, alpha: float, *, L1_wt: float = 1.0, maxiter: int = 1000, tol: float = 1e-9
     ) -> RegularizedAnchorResults[Self]:
@@ -137,6 +139,7 @@ class AnchorRegression:
             warn(unconverged_note(penalty))
         return RegularizedAnchorResults(self, self._inputs, self.gamma, solution, penalty, self._seed)
 
+    @within_memory
     def fit_path(
         self, gamma: Values | None = None, alpha: Values = 0.0, *, L1_wt: float = 1.0
     ) -> pd.DataFrame:
@@ -162,6 +165,7 @@ class AnchorRegression:
         """Plot the slopes of `fit_path`, over `gamma` or over `alpha`."""
         return draw_path(self.fit_path(gamma, alpha, L1_wt=L1_wt).iloc[:, 1:], ax)
 
+    @within_memory
     def cross_validate(
         self,
         gamma: Values | None = None,
@@ -190,6 +194,7 @@ class AnchorRegression:
         }
         return pd.DataFrame(scores, index=losses.index)
 
+    @within_memory
     def environment_losses(
         self,
         gamma: Values | None = None,

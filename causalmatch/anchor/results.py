@@ -12,10 +12,11 @@ from causalmatch.anchor.grid import warn_unconverged
 from causalmatch.anchor.inference import Inference, Sampling, has_few_rows
 from causalmatch.anchor.inputs import AnchorInputs
 from causalmatch.anchor.resampling import bootstrap
+from causalmatch.anchor.score_sets import Pieces, ScoreSet
 from causalmatch.contracts import BoolArray, FloatArray
 from causalmatch.data.frames import is_labelled, listed
 from causalmatch.data.randomness import stream
-from causalmatch.exceptions import spelled
+from causalmatch.exceptions import spelled, within_memory
 from causalmatch.inference.estimates import Estimates
 from causalmatch.reporting.summary import Results, Summary, format_number, params_table
 
@@ -29,7 +30,7 @@ NO_SE = {
     "aliased": "the covariates are collinear, so other values fit as well. Leave one of them out.",
     "unreplicated": "a single row or cluster determines each, and no residual shows its noise.",
     "weak": "at this gamma each rests on differences between the anchors that are largely noise, as with "
-    "weak instruments. Lower gamma, or use anchors that shift these covariates more.",
+    "weak instruments. Use the intervals and p-values, which allow for that.",
 }
 # A summary runs the bootstrap unasked only if the covariates store no more values than this.
 QUICK_VALUES = 500_000
@@ -67,6 +68,7 @@ class BaseAnchorResults(Results, Generic[Model]):
         super().__init__(estimates, nobs=len(inputs.problem.endog), cov_type=cov_type)
 
     @cached_property
+    @within_memory
     def fittedvalues(self) -> pd.Series:
         """The predictions for the analysed rows."""
         return pd.Series(predict(self._inputs.problem.exog, self._coefficients), self._inputs.rows.labels)
@@ -76,6 +78,7 @@ class BaseAnchorResults(Results, Generic[Model]):
         """The outcome less `fittedvalues`."""
         return self._inputs.problem.endog - self.fittedvalues
 
+    @within_memory
     def predict(self, exog: Any = None) -> pd.Series:
         """Predict new rows, given as the fitted covariates were. They need no anchors."""
         if exog is None:
@@ -83,6 +86,7 @@ class BaseAnchorResults(Results, Generic[Model]):
         values = predict(self._inputs.covariates.encode(exog), self._coefficients)
         return pd.Series(values, exog.index if is_labelled(exog) else None)
 
+    @within_memory
     def worst_case_risk(self, strength: Any = None) -> Any:
         """The largest mean squared error over shifts of a `strength`, which by default is `gamma`.
 
@@ -147,13 +151,41 @@ class AnchorResults(BaseAnchorResults[Model]):
     ) -> None:
         super().__init__(model, inputs, gamma, coefficients, inference, sampling.cov_type)
         self._sampling, self._withheld = sampling, withheld_notes(inputs, inference)
+        self._sets = _named_sets(inputs, inference)
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """Two-sided p-values against zero. With weak anchors, they are those of the test behind `conf_set`."""
+        pvalues = super().pvalues
+        for name, found in self._sets.items():
+            pvalues[name] = found.pvalue(0)
+        return pvalues
+
+    def conf_set(self, alpha: float = 0.05) -> dict[str, Pieces]:
+        """Each coefficient's confidence set at level `1 - alpha`, as a list of (lower, upper) pairs.
+
+        It is one interval, unless weak anchors make it two rays or the whole line.
+        """
+        limits = super().conf_int(alpha)
+        plain = {name: [(low, high)] for name, low, high in limits.itertuples()}
+        return plain | {name: found.pieces(alpha) for name, found in self._sets.items()}
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The lowest (column 0) and highest (column 1) values of `conf_set`. They may be infinite."""
+        limits = super().conf_int(alpha)
+        for name, found in self._sets.items():
+            pieces = found.pieces(alpha)
+            limits.loc[name] = pieces[0][0], pieces[-1][1]
+        return limits
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The results as text, HTML or LaTeX, with intervals at level `1 - alpha`."""
         facts = self._facts() | {"Standard errors": str(self._sampling)}
         notes = self._notes(self._inputs.problem.decomposition.free_rank + 1)
-        notes += self._limit_notes() + self._withheld
-        freedom = self.df_resid[self.bse.notna()]
+        if self._sets:
+            facts["Intervals"] = "robust to weak anchors (Anderson-Rubin type)"
+        notes += self._limit_notes() + self._weak_notes(alpha) + self._withheld
+        freedom = self.df_resid[self.pvalues.notna()]
         if freedom.min() < FEW_DEGREES:
             notes.append(
                 f"Few rows or clusters carry {listed(freedom.index[freedom < FEW_DEGREES])}, so the t "
@@ -165,6 +197,31 @@ class AnchorResults(BaseAnchorResults[Model]):
                 'of levels, use cov_type="cluster".'
             )
         return Summary("Anchor Regression Results", facts, [params_table(self, alpha)], notes)
+
+    def _weak_notes(self, alpha: float) -> list[str]:
+        if not self._sets:
+            return []
+        notes = [
+            "The anchors are weak for this gamma, so the intervals and p-values come from a score test of the "
+            "Anderson-Rubin type, which allows for that, and not from the standard errors."
+        ]
+        sets = {name: found.pieces(alpha) for name, found in self._sets.items()}
+        notes += _unbounded_notes(sets, alpha)
+        rays = [
+            f"{name} is at most {format_number(pieces[0][1])} or at least {format_number(pieces[1][0])}"
+            for name, pieces in sets.items()
+            if len(pieces) == 2
+        ]
+        if rays:
+            notes.append(f"Some sets are two rays, whose gap the table doesn't show: {'; '.join(rays)}.")
+        if outside := [
+            name for name, pieces in sets.items() if not any(a <= self.params[name] <= b for a, b in pieces)
+        ]:
+            notes.append(
+                f"The estimates of {listed(outside)} lie outside their sets. Noise in the anchors' effects "
+                "pulls an estimate towards least squares, and the sets correct for that."
+            )
+        return notes
 
     def _limit_notes(self) -> list[str]:
         fit = self._inputs.problem.decomposition
@@ -206,6 +263,7 @@ class RegularizedAnchorResults(BaseAnchorResults[Model]):
         self.converged, self.iterations = solution.converged, solution.iterations
         self._selection: tuple[pd.Series, Sampling] | None = None
 
+    @within_memory
     def selection_frequencies(self, *, reps: int = 100, groups: Any = None) -> pd.Series:
         """The share of `reps` bootstrap refits in which each slope is not zero. `summary` then shows them.
 
@@ -277,6 +335,27 @@ def withheld_notes(inputs: AnchorInputs, inference: Inference) -> list[str]:
         f"No valid standard error exists for {listed(names[flags[inputs.shown]])}: {NO_SE[reason]}"
         for reason, flags in inference.withheld.items()
         if flags[inputs.shown].any()
+    ]
+
+
+def fit_warnings(inputs: AnchorInputs, inference: Inference) -> list[str]:
+    """Which coefficients have no standard error, or no bounded 95% interval."""
+    sets = {name: found.pieces(0.05) for name, found in _named_sets(inputs, inference).items()}
+    return _unbounded_notes(sets, 0.05) + withheld_notes(inputs, inference)
+
+
+def _named_sets(inputs: AnchorInputs, inference: Inference) -> dict[str, ScoreSet]:
+    positions = zip(inputs.names, inputs.shown.tolist(), strict=True)
+    return {name: inference.sets[position] for name, position in positions if position in inference.sets}
+
+
+def _unbounded_notes(sets: dict[str, Pieces], alpha: float) -> list[str]:
+    names = [name for name, pieces in sets.items() if np.isinf(pieces).any()]
+    if not names:
+        return []
+    return [
+        f"The {100 * (1 - alpha):g}% confidence set is unbounded for {listed(names)}: the anchors are too weak "
+        "to rule out values of any size. Lower gamma, or use anchors that shift the covariates more."
     ]
 
 

@@ -52,14 +52,15 @@ coefficient_table <- function(x) {
 }
 
 HEADLINE_FACTS <- c(
-  "Outcome", "Treatment", "Estimand", "Anchors", "Gamma", "Penalty", "Converged", "Observations", "Dropped", "Lost"
+  "Outcome", "Treatment", "Estimand", "Anchors", "Gamma", "Penalty", "Converged", "Observations", "Dropped", "Lost",
+  "Intervals"
 )
 
 print.causalmatch_fit <- function(x, digits = max(3, getOption("digits") - 3), ...) {
   check_format(x)
   print_facts(x$report, HEADLINE_FACTS)
   table <- cbind(coefficient_table(x)[, 1:2, drop = FALSE], confint(x))
-  print(if (all(is.na(x$std_errors))) table[, 1, drop = FALSE] else table, digits = digits)
+  print(if (all(is.na(table[, -1]))) table[, 1, drop = FALSE] else table, digits = digits)
   cat("\nsummary() has the details and the caveats.\n")
   invisible(x)
 }

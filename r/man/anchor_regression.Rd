@@ -42,7 +42,8 @@ anchor_regression(x, ...)
 }
 \value{
 A list of class \code{causalmatch_anchor}, with the \link{fit-methods}, \code{fitted} and \code{residuals}. A
-penalised fit has no standard errors.
+penalised fit has no standard errors. With weak anchors, intervals and p-values come from a test of the
+Anderson-Rubin type. Their limits may be infinite, and \code{summary} gives any gap between them.
 }
 \references{
 Rothenhäusler, Meinshausen, Bühlmann and Peters (2021). Anchor regression: heterogeneous data meet causality.

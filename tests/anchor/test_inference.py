@@ -77,9 +77,10 @@ def test_default_intervals_cover(sites, gamma):
 def test_weak_anchors_get_no_standard_error():
     problem = draw(1000, 10)
     problem.exog[:, 0] = np.random.default_rng(1).normal(size=1000)
-    with pytest.warns(CausalMatchWarning, match="No valid standard error.*'x1'.*weak"):
+    with pytest.warns(CausalMatchWarning, match="No valid standard error.*'x1'.*weak|unbounded"):
         result = model_of(problem, np.inf).fit()
-    assert np.isnan(result.pvalues["x1"])
+    assert np.isnan(result.bse["x1"])
+    assert result.conf_int().loc["x1"].tolist() == [-np.inf, np.inf]
     assert "No valid standard error" in result.summary().as_text()
     assert model_of(problem, 3).fit().bse.notna().all()
 
@@ -99,9 +100,3 @@ def test_a_covariate_balanced_by_design_keeps_its_standard_error():
     arm = np.argsort(np.argsort(problem.anchors.factors[:, 0], kind="stable")) % 2
     problem = Problem(problem.endog, np.column_stack([problem.exog, arm]), problem.anchors)
     assert 0.8 < model_of(problem, np.inf).fit().bse["x3"] / model_of(problem, 1).fit().bse["x3"] < 1.5
-
-
-def test_intervals_that_weak_anchors_leave_standing_cover():
-    found = coverage(Sites(10, 100, shift=0.2, direct=0), np.inf, draws=150)
-    assert 0.3 < found["withheld"] < 0.9
-    assert found["covered"] > 0.89

@@ -11,6 +11,7 @@ from causalmatch.learners.kernels import PILOT_ROWS, Kernel
 from causalmatch.learners.metric import learn_metric
 from causalmatch.learners.process import ExactProcess, LandmarkProcess, Process
 from causalmatch.learners.regression import CrossFit, Learner, Regression
+from causalmatch.learners.ridge import learn_ridge
 from causalmatch.learners.splines import learn_splines
 from causalmatch.learners.training import Training, group_means
 from causalmatch.parallel import one_thread
@@ -19,6 +20,7 @@ LEARNERS: Mapping[str, Learner] = {
     "splines": learn_splines,
     "learned-metric kernel": learn_metric,
     "boosting": learn_boosting,
+    "linear": learn_ridge,
 }
 BLENDS = {
     "auto": ("kernel", "learned-metric kernel", "splines"),
@@ -42,11 +44,15 @@ def fit_blend(name: str, sample: Sample) -> Regression:
     saturated = "kernel" in names and training.distinct.sum() <= min(MOST_CELLS, counts.sum() / 50)
     if saturated or counts.max() < LEAST_JUDGING_ROWS:
         names = ("ridge",) if name == "ridge" else ("kernel",)
+    if not process.holds_linear_part and name != "boosting":
+        names = (*names, "linear")
     with one_thread("blas"):
         own = process.residuals / (1 - (training.rank < PILOT_ROWS) * (training.in_arm @ kernel.optimism))
         folds, judges = _folds(training), training.subsample(JUDGING_ROWS)
         fits = {
-            each: CrossFit.fit(training, LEARNERS[each], folds, sample.n_jobs)
+            each: CrossFit.fit(
+                training, LEARNERS[each], training.folds(FOLDS) if each == "linear" else folds, sample.n_jobs
+            )
             for each in names
             if each in LEARNERS
         }

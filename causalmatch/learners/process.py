@@ -37,6 +37,8 @@ class Process(ABC):
         The weight of each outcome in its own fitted value.
     noise : (2,) floats
         The variance of each arm's outcomes around the function.
+    holds_linear_part : bool
+        False where landmarks stand in for the columns, and so miss most of a linear function.
     """
 
     training: Training
@@ -45,6 +47,7 @@ class Process(ABC):
     residuals: FloatArray
     leverage: FloatArray
     noise: FloatArray
+    holds_linear_part: bool = True
 
     @abstractmethod
     def posterior_variance(self, gaps: FloatArray) -> FloatArray:
@@ -234,7 +237,7 @@ class LandmarkProcess(Process):
 
     def __init__(self, training: Training, kernel: Kernel) -> None:
         self.training, self._basis = training, Basis.fit(training, kernel)
-        self._roots = self._basis.prior_roots()
+        self._roots, self.holds_linear_part = self._basis.prior_roots(), not self._basis.is_wide
         self._width = len(self._roots[0])
         moments = self._sum(self._basis.moments, training.in_arm, training.endog)
         self.noise, self._whiteners, coefficients = kernel.noise.copy(), [], []
@@ -254,7 +257,17 @@ class LandmarkProcess(Process):
     def posterior_variance(self, gaps: FloatArray) -> FloatArray:
         totals = self._sum(self._basis.totals, gaps)
         whitened = [totals[arm] @ self._roots[arm] @ self._whiteners[arm] for arm in (0, 1)]
-        return self.noise * np.square(whitened).sum(axis=1)
+        variance = self.noise * np.square(whitened).sum(axis=1)
+        return variance if self.holds_linear_part else variance + self._linear_variance(gaps)
+
+    def _linear_variance(self, gaps: FloatArray) -> FloatArray:
+        """What a ridge regression on all columns would leave, if they were uncorrelated."""
+        training, scaler, variances = self.training, self.training.scaler, self._basis.kernel.variances
+        imbalance = self._sum(lambda block, part: scaler.shift(block).T @ part, gaps)
+        # Among so many columns the smooth kernels are all but linear too.
+        prior = (variances[0] + variances[3:].sum(axis=0)) / (scaler.row_norm**2 or 1.0)
+        information = np.outer(scaler.variance, training.in_arm.sum(axis=0) / self.noise)
+        return np.sum(np.square(imbalance) / (1 / prior + information), axis=0)
 
     def mean_leverages(self, arm: int, groups: IntArray) -> FloatArray:
         order = np.argsort(groups, kind="stable")

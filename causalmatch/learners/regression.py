@@ -198,8 +198,8 @@ class Regression:
         shift = fitted[sample.treatment].mean(axis=0) - fitted[~sample.treatment].mean(axis=0)
         imputed = np.array([-1, 1]) * (sample.target @ ~in_arm) / total
         most = imputed * shift * unlearned / (fitted.var(axis=0) + unlearned + 1e-300)
-        # A share of that bias which is uniform on [0, 1] has a mean square of a third.
-        return np.diag((posterior - shown).clip(0)) / total**2 + np.outer(most, most) / 3
+        # None of that bias and all of it are taken as equally likely.
+        return np.diag((posterior - shown).clip(0)) / total**2 + np.outer(most, most) / 2
 
     def _describe(self) -> str:
         used = sorted(

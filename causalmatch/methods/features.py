@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
+from causalmatch.compiled import compiled
 from causalmatch.contracts import Block, BoolArray, Estimand, FloatArray, IntArray, Matrix
 from causalmatch.data.blocks import (
     Sharded,
@@ -67,10 +67,6 @@ class Features:
     """Each column that varies and, if it has more than two values, its `shapes`: square, quantiles and point masses.
 
     The matrix `Φ` of all rows is kept if it is small and local, and is otherwise made again block by block.
-
-    Attributes
-    ----------
-    penalty : Penalty
     """
 
     def __init__(
@@ -92,7 +88,8 @@ class Features:
         table = np.concatenate(columns)
         table["column"] = np.repeat(np.arange(len(columns)), list(map(len, columns)))
         table = table[(table["kind"] == LINEAR) | shapes]
-        table, self.penalty = _choose(table[np.argsort(table["kind"], kind="stable")], sizes)
+        table, prior = _choose(table[np.argsort(table["kind"], kind="stable")], sizes)
+        self._penalty = partial(_penalty, table, prior, sizes.min())
         self._expand, self._matrix, self._width, self._n_jobs = (
             partial(_expand, table),
             matrix,
@@ -105,6 +102,10 @@ class Features:
 
     def __len__(self) -> int:
         return self._width
+
+    def penalty(self, n_donors: float) -> Penalty:
+        """The cost of the slopes, for an arm whose weights start with the effective size `n_donors`."""
+        return self._penalty(n_donors)
 
     def times(self, slopes: FloatArray) -> FloatArray:
         """`Φ λ`, shape (n,)."""
@@ -139,32 +140,44 @@ class Features:
         return 0 if is_sparse(self._matrix) else 16 * self._width
 
 
-def _feature(kind: int, values: FloatArray, centre: Any, factor: Any) -> FloatArray:
+@compiled
+def _evaluate(
+    block: FloatArray, columns: IntArray, kinds: IntArray, centres: FloatArray, factors: FloatArray
+) -> FloatArray:
     """Shape is expected to matter less than location, so its features are smaller."""
-    offsets = values - centre
-    if kind == STEP:
-        # Rows on the cut count half, so that negating a column changes nothing.
-        return np.sign(offsets, out=offsets) / 4
-    if kind == POINT:
-        return (offsets == 0) / 2
-    offsets *= factor
-    # The cap keeps a wild value from ruling the square.
-    return offsets if kind == LINEAR else np.square(offsets).clip(max=9) / 4
+    features = np.empty((len(block), len(columns)))
+    for row in range(len(block)):
+        for at in range(len(columns)):
+            offset, kind = block[row, columns[at]] - centres[at], kinds[at]
+            if kind == LINEAR:
+                features[row, at] = offset * factors[at]
+            elif kind == SQUARE:
+                # The cap keeps a wild value from ruling the square.
+                features[row, at] = min((offset * factors[at]) ** 2, 9.0) / 4
+            elif kind == STEP:
+                # Rows on the cut count half, so that negating a column changes nothing.
+                features[row, at] = ((offset > 0) - (offset < 0)) / 4
+            else:
+                features[row, at] = (offset == 0) / 2
+    return features
+
+
+def _features(block: FloatArray, columns: IntArray, table: np.ndarray) -> FloatArray:
+    """The features in `table`, each read from its entry of `columns`."""
+    parts = (block, columns, table["kind"], table["centre"], table["factor"])
+    # One layout, so that the kernel is compiled once.
+    return _evaluate(*(np.require(part, requirements=["C", "W"]) for part in parts))
 
 
 def _expand(table: np.ndarray, block: Block) -> Block:
-    parts = []
-    for kind in (LINEAR, SQUARE, STEP, POINT):
-        rows = table[table["kind"] == kind]
-        values, centre, factor = block[:, rows["column"]], rows["centre"].copy(), rows["factor"].copy()
-        if isinstance(values, np.ndarray):
-            parts.append(_feature(kind, values, centre, factor))
-            continue
-        # A constant added to a feature changes no weight, so zeros can stay zeros.
-        at, of_zero = values.indices, _feature(kind, np.zeros(len(rows)), centre, factor)
-        values.data = _feature(kind, values.data, centre[at], factor[at]) - of_zero[at]
-        parts.append(values)
-    return np.hstack(parts) if isinstance(block, np.ndarray) else sparse.hstack(parts, format="csr")
+    if isinstance(block, np.ndarray):
+        return _features(block, table["column"], table)
+    values = block[:, table["column"]]
+    # A constant added to a feature changes no weight, so zeros can stay zeros.
+    [of_zero] = _features(np.zeros((1, 1)), np.zeros(len(table), np.intp), table)
+    [stored] = _features(values.data[None], np.arange(values.nnz), table[values.indices])
+    values.data = stored - of_zero[values.indices]
+    return values
 
 
 def _band_features(shares: FloatArray, sizes: FloatArray, estimand: Estimand, band: Any) -> list[np.ndarray]:
@@ -222,14 +235,11 @@ def _column_features(
             *((STEP, cut) for cut in cuts),
             *((POINT, value) for value in values[heavy]),
         ]
-    rows = []
-    for kind, centre in chosen:
-        feature = _feature(kind, values, centre, factor)
-        means = masses @ feature
-        rows.append(
-            (0, kind, centre, factor, means[1] - means[0], everyone @ (feature - means[3]) ** 2, sd * factor)
-        )
-    return np.array(rows, _FEATURE)
+    table = np.array([(0, kind, centre, factor, 0, 0, sd * factor) for kind, centre in chosen], _FEATURE)
+    features = _features(values[:, None], table["column"], table)
+    means = masses @ features
+    table["gap"], table["variance"] = means[1] - means[0], everyone @ (features - means[3]) ** 2
+    return table
 
 
 def _quantiles(mass: FloatArray, levels: Any) -> IntArray:
@@ -237,11 +247,10 @@ def _quantiles(mass: FloatArray, levels: Any) -> IntArray:
     return np.searchsorted(np.cumsum(mass), [levels - SLACK, levels + SLACK])
 
 
-def _choose(table: np.ndarray, sizes: FloatArray) -> tuple[np.ndarray, Penalty]:
-    """The features worth balancing, and the ridge that minimises the expected squared error of a weighted mean.
+def _choose(table: np.ndarray, sizes: FloatArray) -> tuple[np.ndarray, FloatArray]:
+    """The features worth balancing, and the prior variance of the outcome's slope on each, over the noise.
 
-    That ridge is the noise over the prior variance of the outcome's slope on the feature (Ben-Michael, Feller,
-    Hirshberg and Zubizarreta 2021). A feature that parts the arms beyond chance gets a wider prior.
+    A feature that parts the arms beyond chance gets a wider prior.
     """
     size, n_columns = sizes.min(), max(np.sum(table["kind"] == LINEAR), 1)
     # Chance rarely takes a squared z-score past the universal threshold (Donoho and Johnstone 1994).
@@ -250,12 +259,23 @@ def _choose(table: np.ndarray, sizes: FloatArray) -> tuple[np.ndarray, Penalty]:
     )
     kept = (table["kind"] == LINEAR) | (excess > 0) | (len(table) <= size)
     table, excess = table[kept], excess[kept]
-    linear = table["kind"] == LINEAR
-    variances = table["variance"] * linear
+    variances = table["variance"] * (table["kind"] == LINEAR)
     prior = SPREAD_SIGNAL / (variances.sum() or 1) + SELECTED_SIGNAL * excess / (
         (1 + excess) @ variances or 1
     )
-    ridge = 1 / (size * prior)
+    return table, prior
+
+
+def _penalty(table: np.ndarray, prior: FloatArray, size: float, n_donors: float) -> Penalty:
+    """The ridge that minimises the expected squared error of a weighted mean.
+
+    That is the mean's noise over the prior (Ben-Michael, Feller, Hirshberg and Zubizarreta 2021). Shapes are
+    judged by the `size` of the smaller arm, which can't show them any better.
+    """
+    linear = table["kind"] == LINEAR
+    ridge = 1 / (np.where(linear, max(size, n_donors), size) * prior)
     # With few rows for each column, a fixed tolerance would spend the effective size on noise.
-    tolerance = np.where(linear, TOLERANCE * max(1, ROWS_PER_COLUMN * n_columns / size) * table["sd"], np.inf)
-    return table, Penalty(ridge, np.minimum(ridge, table["sd"] ** 2 / (STEEPNESS * size)), tolerance / ridge)
+    tolerance = np.where(
+        linear, TOLERANCE * max(1, ROWS_PER_COLUMN * linear.sum() / size) * table["sd"], np.inf
+    )
+    return Penalty(ridge, np.minimum(ridge, table["sd"] ** 2 / (STEEPNESS * size)), tolerance / ridge)

@@ -70,8 +70,8 @@ class CandidateLists:
 
     def balance(self) -> Tilt:
         """Minimise the objective, with the slopes capped as far as the effective size requires."""
-        penalty, zero = self.features.penalty, np.zeros(len(self.features))
-        floor = LEAST_SIZE_KEPT * self._effective_size(self.demand @ self.start)
+        size, zero = self._effective_size(self.demand @ self.start), np.zeros(len(self.features))
+        penalty, floor = self.features.penalty(size), LEAST_SIZE_KEPT * size
         with one_thread("blas"):
             found = self._minimise(penalty, zero, give_up=floor / 2)
             if self._effective_size(found.usage) >= floor:

@@ -30,7 +30,7 @@ def test_the_tilt_solves_the_primal_problem():
     exog, treatment = rng.normal(size=(14, 2)), np.arange(14) < 4
     features = Features(exog, treatment, "att", treatment * 1.0, np.ones(14), 1)
     ridge = np.full(len(features), 0.05)
-    features.penalty = Penalty(ridge, ridge, np.full(len(features), np.inf))
+    features.penalty = lambda _: Penalty(ridge, ridge, np.full(len(features), np.inf))
     start, demand, table = (
         rng.dirichlet(np.full(10, 5), 4),
         rng.dirichlet(np.full(4, 5)),

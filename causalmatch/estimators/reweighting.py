@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from causalmatch.contracts import BoolArray, FloatArray, IntArray, Matches, Sample
+from causalmatch.contracts import FloatArray, IntArray, Matches, Sample
 from causalmatch.learners.blend import fit_process
 from causalmatch.learners.training import group_means
 from causalmatch.methods.features import Features
@@ -60,7 +60,7 @@ def with_survey_correction(sample: Sample) -> FloatArray:
         return sample.weights
     # Exact strata already carry their part of the weights over to the matches.
     cells = treatment + (0 if sample.strata is None else 2 * sample.strata)
-    logs -= _cell_effects(logs, cells, treatment)
+    logs -= _cell_levels(logs, cells)
     present, even = _usage_to_reweight(sample.matches)
     rows = (present > 0) & (np.bincount(treatment) >= LEAST_ROWS)[treatment.astype(int)]
     if rows.any() and np.abs(logs[rows]).max() > 1e-9:
@@ -84,13 +84,21 @@ def _usage_to_reweight(matches: Matches) -> tuple[FloatArray, FloatArray]:
     return matches.share * (links.T @ demand)[group], even[group]
 
 
-def _cell_effects(values: FloatArray, cells: IntArray, treatment: BoolArray) -> FloatArray:
-    """Each cell's mean, shrunk towards its arm's as in a one-way random-effects model."""
-    sizes, means = np.bincount(cells)[cells], group_means(values, cells)
-    overall = group_means(values, treatment.astype(np.intp))
-    noise = np.sum(np.square(values - means)) / max(np.sum(1 - 1 / sizes), 1) / sizes
-    between = max(np.mean(np.square(means - overall) - noise), 0)
-    return means - (means - overall) * noise / (between + noise + 1e-300)
+def _cell_levels(values: FloatArray, cells: IntArray) -> FloatArray:
+    """Each cell's mean, shrunk towards that of its stratum's other arm, as in a random-effects model.
+
+    A small cell's own mean holds the very luck that is to be corrected. The other arm shares only its stratum.
+    """
+    n_cells = (cells.max() // 2 + 1) * 2
+    sizes = np.bincount(cells, minlength=n_cells).reshape(-1, 2)
+    means = np.bincount(cells, values, n_cells).reshape(-1, 2) / sizes.clip(1)
+    within = np.sum(np.square(values - means.ravel()[cells])) / max(len(values) - np.count_nonzero(sizes), 1)
+    both = sizes.all(axis=1)
+    gaps, noise = means[both, 1] - means[both, 0], within * np.sum(1 / sizes[both], axis=1)
+    gaps -= gaps.mean()
+    between = max(np.mean(np.square(gaps) - noise), 0)
+    means[both] += np.outer(gaps * noise / (between + noise + 1e-300), [1, -1])
+    return means.ravel()[cells]
 
 
 def _unexplained(logs: FloatArray, sample: Sample, cells: IntArray) -> FloatArray:

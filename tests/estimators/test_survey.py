@@ -72,3 +72,13 @@ def test_short_lists_of_candidates_leave_no_bias(options):
     assert fit(*data, estimator="difference", **design).params.item() > 1.2
     result = fit(*data, **design)
     assert abs(result.params.item() - 1) < 2.5 * result.bse.item() < 0.35
+
+
+def test_weight_does_not_pass_to_the_strata_that_were_sampled_lightly():
+    rng = np.random.default_rng(0)
+    family, treated = np.repeat(np.arange(1000), 4), np.arange(4000) % 2 == 0
+    wealth, x = rng.normal(size=1000)[family], rng.normal(size=(4000, 2))
+    weight = np.exp((wealth + rng.normal(size=4000)) / 2)
+    used = fit(x[:, 0] + 3 * wealth + treated, x, treated, exact=family, sample_weight=weight).weights
+    gap = np.diff([np.average(wealth[arm], weights=used[arm]) for arm in (treated, ~treated)]).item()
+    assert abs(gap) < 0.07

@@ -139,7 +139,7 @@ def infer(
     covariance = np.sum(matrices, axis=0)
     freedom = np.min([part.degrees_of_freedom for part in parts], axis=0)
     sets = {}
-    if not has_few_rows(len(problem.endog), fit.free_rank + 1):
+    if not has_few_rows(len(problem.endog), fit.free_levels):
         # Here the target is the population coefficient, so the error includes the bias from it.
         bias = sandwich.noise_bias()
         noise = sandwich.noise_share()

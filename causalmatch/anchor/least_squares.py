@@ -69,9 +69,9 @@ class Decomposition:
         self._parts = ((within[:, -1], within_part), (between[:, -1], between_part))
 
     @property
-    def free_rank(self) -> int:
-        """The rank of the anchors, less that of the covariates among them, which absorb no noise."""
-        return self.projection.rank - int(np.sum(self.within == 0))
+    def free_levels(self) -> int:
+        """The anchors' levels, less those that covariates span too, which absorb no noise."""
+        return min(self.projection.n_levels, self.projection.rank + 1 - int(np.sum(self.within == 0)))
 
     def weights(self, gamma: float) -> tuple[FloatArray, FloatArray]:
         """`1 / (within + γ between)` and γ times that, at their limits, and 0 where that part is empty."""

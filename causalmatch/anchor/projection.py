@@ -71,6 +71,11 @@ class Projection:
         added = sum(_added_rank(factors[0], codes) for codes in factors[1:])
         self.rank = min(sizes[0] + added + self.basis.shape[1], len(self.levels)) - 1
 
+    @property
+    def n_levels(self) -> int:
+        """The dimensions that the factors span, with the constant."""
+        return self.rank + 1 - self.basis.shape[1]
+
     def totals(self, values: FloatArray, levels: IntArray, basis: FloatArray) -> FloatArray:
         """The sums of a block of `values` by level, above its products with its rows of the basis."""
         return np.vstack([self._indicators(levels).T @ values, basis.T @ values])

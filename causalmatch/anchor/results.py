@@ -181,7 +181,7 @@ class AnchorResults(BaseAnchorResults[Model]):
     def summary(self, alpha: float = 0.05) -> Summary:
         """The results as text, HTML or LaTeX, with intervals at level `1 - alpha`."""
         facts = self._facts() | {"Standard errors": str(self._sampling)}
-        notes = self._notes(self._inputs.problem.decomposition.free_rank + 1)
+        notes = self._notes(self._inputs.problem.decomposition.free_levels)
         if self._sets:
             facts["Intervals"] = "robust to weak anchors (Anderson-Rubin type)"
         notes += self._limit_notes() + self._weak_notes(alpha) + self._withheld
@@ -299,7 +299,7 @@ class RegularizedAnchorResults(BaseAnchorResults[Model]):
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The results as text, HTML or LaTeX. There are no intervals, so `alpha` has no effect."""
-        frame, notes = self.summary_frame(), self._notes(self._inputs.problem.projection.rank + 1)
+        frame, notes = self.summary_frame(), self._notes(self._inputs.problem.projection.n_levels)
         kind = {0.0: "ridge", 1.0: "lasso"}.get(self.L1_wt, f"elastic net, L1_wt = {self.L1_wt:g}")
         facts = self._facts() | {
             "Penalty": f"{kind}, alpha = {self.alpha:g}",

@@ -100,3 +100,16 @@ def test_a_covariate_balanced_by_design_keeps_its_standard_error():
     arm = np.argsort(np.argsort(problem.anchors.factors[:, 0], kind="stable")) % 2
     problem = Problem(problem.endog, np.column_stack([problem.exog, arm]), problem.anchors)
     assert 0.8 < model_of(problem, np.inf).fit().bse["x3"] / model_of(problem, 1).fit().bse["x3"] < 1.5
+
+
+@pytest.mark.filterwarnings("ignore::causalmatch.CausalMatchWarning")
+def test_many_weak_numeric_anchors_are_not_taken_for_small_levels():
+    covered = []
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        anchors, hidden, noise = rng.normal(size=(400, 25)), rng.normal(size=400), rng.normal(size=(2, 400))
+        x = 0.15 * anchors[:, 0] + hidden + noise[0] / 2
+        results = cm.AnchorRegression(x + hidden + noise[1] / 2, x, anchors, gamma=np.inf).fit()
+        covered.append(any(low < 1 < high for low, high in results.conf_set()["x1"]))
+    assert np.mean(covered) >= 0.9
+    assert "few rows" not in str(results.summary())

@@ -130,8 +130,10 @@ def test_a_worker_lost_in_mid_search(cluster, client, assert_same):
     uploaded = cm.Design(values, treatment, client=client, **options)
     unseeded = exog.map_blocks(lambda block: np.random.default_rng().random(block.shape))
     fickle = cm.Design(unseeded, treatment, client=client, **options)
-    holders = client.who_has(report_of(fickle).weighted.cohort.covariates.matrix.partitions.futures)
-    (victim,) = min(holders.values(), key=len)
+    partitions = report_of(fickle).weighted.cohort.covariates.matrix.partitions.futures
+    # A copy on the other worker would outlive the loss.
+    client.replicate(partitions, n=1)
+    (victim,) = min(client.who_has(partitions).values(), key=len)
 
     killer = KillOnce(client.run(os.getpid)[victim])
     cluster.scheduler.add_plugin(killer, name="killer")

@@ -127,7 +127,10 @@ if __name__ == "__main__":
                     pool.submit(*step, Path(name)).result()
                     for step in [(save, n_rows), (locally,), (on_cluster,)]
                 )
-            same = "yes" if remote["pairs"].equals(local["pairs"]) else "NO"
+            ours, theirs = remote["pairs"], local["pairs"]
+            # The shares are solved for, so they agree only up to rounding.
+            agree = ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=0, atol=1e-9)
+            same = "yes" if agree else "NO"
             gap = np.abs(remote["estimate"] - local["estimate"]).max()
             seconds = local["cpu"], remote["workers"], remote["cpu"]
             sizes = np.array([local["peak"], remote["peak"], remote["sent"], remote["fetched"]]) / 1e6

@@ -13,6 +13,8 @@ from causalmatch.estimators.difference import Difference
 from causalmatch.exceptions import CausalMatchWarning, DataError, PluginError, PluginWarning, TooLargeError
 from causalmatch.hookspecs import hookimpl
 from causalmatch.methods.balanced import Balanced
+from causalmatch.methods.entropy import Entropy
+from causalmatch.methods.ipw import IPW
 from causalmatch.methods.study import Study
 from causalmatch.registry import list_plugins
 from causalmatch.representations.euclidean import Euclidean
@@ -27,6 +29,7 @@ from causalmatch.representations.scores import Scores
 from causalmatch.version import __version__
 
 __all__ = [
+    "IPW",
     "JL",
     "LPP",
     "PCA",
@@ -39,6 +42,7 @@ __all__ = [
     "DataError",
     "Design",
     "Difference",
+    "Entropy",
     "Estimate",
     "Euclidean",
     "Mahalanobis",

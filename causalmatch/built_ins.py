@@ -8,6 +8,8 @@ from causalmatch.estimators.bias_corrected import BiasCorrected
 from causalmatch.estimators.difference import Difference
 from causalmatch.hookspecs import hookimpl
 from causalmatch.methods.balanced import Balanced
+from causalmatch.methods.entropy import Entropy
+from causalmatch.methods.ipw import IPW
 from causalmatch.methods.nearest import Nearest, Optimal
 from causalmatch.methods.study import Method
 from causalmatch.representations.euclidean import Euclidean
@@ -36,7 +38,7 @@ def causalmatch_representations() -> dict[str, Callable[[], Representation]]:
 
 @hookimpl
 def causalmatch_methods() -> dict[str, Callable[[], Method]]:
-    return {"balanced": Balanced, "nearest": Nearest, "optimal": Optimal}
+    return {"balanced": Balanced, "nearest": Nearest, "optimal": Optimal, "entropy": Entropy, "ipw": IPW}
 
 
 @hookimpl

@@ -17,9 +17,9 @@ FloatArray: TypeAlias = NDArray[np.floating[Any]]
 IntArray: TypeAlias = NDArray[np.integer[Any]]
 BoolArray: TypeAlias = NDArray[np.bool_]
 PackedBits: TypeAlias = NDArray[np.uint8]
-Estimand: TypeAlias = Literal["ate", "att", "atc"]
+Estimand: TypeAlias = Literal["ate", "att", "atc", "ato"]
 
-TARGET_ARMS: Mapping[Estimand, tuple[int, ...]] = {"ate": (0, 1), "att": (1,), "atc": (0,)}
+TARGET_ARMS: Mapping[Estimand, tuple[int, ...]] = {"ate": (0, 1), "att": (1,), "atc": (0,), "ato": (0, 1)}
 """The arms that each estimand averages over. Arm 0 is the controls and arm 1 the treated."""
 
 Block: TypeAlias = FloatArray | sparse.csr_array
@@ -46,6 +46,9 @@ class Traits:
     needs_matches : an estimator reads `sample.matches`, so a design of weights alone is refused
     replace : the only setting of that option which a method works with, if there is one
     balances : a method's matches balance the covariates already, so the default estimator leaves their weights alone
+    estimands : those that a method can weight for
+    default_representation : the name of the one that a method gets unless the user chooses
+    needs_score : a method reads `study.score`, which is then fitted on the codes of any other representation
     exempt_checks : the conformance checks to skip
     """
 
@@ -54,6 +57,9 @@ class Traits:
     needs_matches: bool = True
     replace: bool | None = None
     balances: bool = False
+    estimands: Sequence[str] = ("ate", "att", "atc")
+    default_representation: str = "rhpt"
+    needs_score: bool = False
     exempt_checks: Sequence[str] = ()
 
     @classmethod
@@ -221,6 +227,16 @@ class Matches:
         return np.bincount(self.group, values, minlength=self.weights.shape[0]).astype(np.float64, copy=False)
 
 
+class Linearization(Protocol):
+    """How a method's weights and target move with the rows that they were fitted to."""
+
+    def plain_terms(self, sample: "Sample") -> "ArmTerms":
+        """The arms' weighted means of the outcome, with influence terms that allow for the fit of the weights."""
+
+    def target_terms(self, sample: "Sample", deviations: FloatArray) -> FloatArray:
+        """What the fit of the target adds to the terms of `Σ target · deviations`. Both have shape (n, 2)."""
+
+
 @dataclass(frozen=True, eq=False)
 class Weighting:
     """What a design method returns. Each array has a value for each row of the study.
@@ -238,6 +254,8 @@ class Weighting:
         Disjoint sets, each with rows of both arms. Those of rows without weight are ignored.
     matches : Matches, optional
         Who stands in for whom. They must add up to the `weights`, so use `from_matches`.
+    linearization : Linearization, optional
+        Without it, standard errors take the weights and the target as fixed.
     """
 
     weights: Any
@@ -245,6 +263,7 @@ class Weighting:
     target: Any = None
     sets: Any = None
     matches: Matches | None = None
+    linearization: Linearization | None = None
 
     @classmethod
     def from_matches(cls, matches: Matches, *, sets: Any = None) -> Self:
@@ -261,7 +280,7 @@ class Sample:
     endog : (n,) floats
     exog : (n, p) unscaled covariates
     treatment : (n,) booleans
-    estimand : "ate", "att" or "atc"
+    estimand : "ate", "att", "atc" or "ato"
     weights : (n,) floats
         Those of each arm sum to `N`.
     target : (n,) floats
@@ -282,6 +301,7 @@ class Sample:
         Whether the method declares that it `balances`.
     conditional : bool
         Whether the interval is for the effect in these rows, given their covariates.
+    linearization : Linearization or None
     """
 
     endog: FloatArray
@@ -299,6 +319,7 @@ class Sample:
     strata_in_exog: bool = False
     balanced: bool = False
     conditional: bool = False
+    linearization: Linearization | None = None
 
     @cached_property
     def in_arm(self) -> BoolArray:

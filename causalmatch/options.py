@@ -10,7 +10,7 @@ from typing import Any, Protocol, Self, cast
 import numpy as np
 import pandas as pd
 
-from causalmatch.contracts import Estimand
+from causalmatch.contracts import TARGET_ARMS, Estimand
 from causalmatch.exceptions import check_choice, check_count, entry, flag, spelled
 
 FIT_OPTIONS = ("estimator", "cov_type", "cov_kwds")
@@ -41,7 +41,7 @@ class Backend(Protocol):
 class DesignOptions:
     """What `Design` documents, with `estimand` in lower case and `rng` as a seed."""
 
-    representation: Any = "rhpt"
+    representation: Any = "auto"
     estimand: Estimand = "ate"
     n_neighbors: int | None = None
     replace: bool = True
@@ -49,7 +49,9 @@ class DesignOptions:
     exact: Any = None
     caliper: Mapping[Hashable, float] | None = None
     caliper_units: str = "sd"
+    caliper_scale: str = "logit"
     max_distance: float | None = None
+    trim: str | tuple[float, float] | None = None
     sample_weight: Any = None
     treated: Any = None
     missing: str = "raise"
@@ -73,6 +75,7 @@ class DesignOptions:
         estimand = cast(Estimand, estimand.lower() if isinstance(estimand, str) else estimand)
         if isinstance(caliper := given.get("caliper"), Mapping):
             given = {**given, "caliper": {name: _read_width(width) for name, width in caliper.items()}}
+        given = {**given, "trim": _read_trim(given.get("trim"))}
         return cls(**{**given, "estimand": estimand, "rng": as_seed(given.get("rng", cls.rng))})
 
     @property
@@ -85,7 +88,8 @@ class DesignOptions:
         return "days" if isinstance((self.caliper or {})[name], Days) else self.caliper_units
 
     def __post_init__(self) -> None:
-        check_choice("estimand", self.estimand, ("ate", "att", "atc"))
+        check_choice("estimand", self.estimand, TARGET_ARMS)
+        check_choice("caliper_scale", self.caliper_scale, ("logit", "probability"))
         check_choice("caliper_units", self.caliper_units, ("sd", "raw"))
         check_choice("missing", self.missing, ("raise", "drop"))
         if self.n_neighbors is not None:
@@ -96,7 +100,7 @@ class DesignOptions:
             raise ValueError(
                 f"replace must be {spelled('True or False', r='TRUE or FALSE')}; got {self.replace!r}."
             )
-        if not self.replace and self.estimand == "ate":
+        if not self.replace and len(TARGET_ARMS[self.estimand]) > 1:
             raise ValueError(
                 f'{flag("replace", False)} needs estimand="att" or "atc": without replacement, only one arm '
                 "can be matched."
@@ -113,6 +117,8 @@ class DesignOptions:
             raise ValueError(f"caliper must say what it limits, as in {examples}; got {self.caliper!r}.")
         for name, width in (self.caliper or {}).items():
             _check_limit(entry("caliper", name), width)
+        if self.caliper_scale != "logit" and PROPENSITY not in (self.caliper or {}):
+            raise ValueError(f"caliper_scale is for {entry('caliper', PROPENSITY)}, and there is none.")
         if self.max_distance is not None:
             _check_limit("max_distance", self.max_distance)
 
@@ -130,6 +136,20 @@ def as_seed(rng: object) -> int:
 def _read_width(width: Any) -> Any:
     is_time = isinstance(width, timedelta | np.timedelta64)
     return Days(pd.Timedelta(width) / pd.Timedelta(days=1)) if is_time else width
+
+
+def _read_trim(trim: Any) -> str | tuple[float, float] | None:
+    if trim is None or (isinstance(trim, str) and trim in ("both", "treated", "control")):
+        return trim
+    limits = np.ravel(trim)
+    if limits.dtype.kind in "iuf" and len(limits) in (1, 2):
+        low, high = limits if len(limits) == 2 else (limits[0], 1 - limits[0])
+        if 0 <= low < high <= 1:
+            return float(low), float(high)
+    raise ValueError(
+        'trim must be "both", "treated" or "control", a least propensity score such as 0.1, or the limits '
+        f"{spelled('(0.1, 0.9)', r='c(0.1, 0.9)')}; got {trim!r}."
+    )
 
 
 def _check_limit(name: str, value: object) -> None:

@@ -36,6 +36,7 @@ def predict_outcomes(fit: Fit, exog: Any) -> pd.DataFrame:
     if model is None:
         require_matches(weighted, "Without an outcome model, a prediction")
         constraints = cohort.constraints_of(exog, matrix.shape[0], weighted.options)
+        constraints = weighted.study.clear_of_trimmed(constraints)
         outcomes = weighted.study.space.matched_means(
             matrix, constraints, fit.endog.to_numpy(), cohort.sample_weight, weighted.method.instance
         )

@@ -22,6 +22,7 @@ from causalmatch.reporting.design import DesignReport
 from causalmatch.reporting.exports import matched_table, pairs_table
 from causalmatch.reporting.plots import love_plot, overlap_plot
 from causalmatch.reporting.summary import Summary
+from causalmatch.representations.propensity import Propensity
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -37,23 +38,31 @@ class Design:
     treatment : (n,) values of two levels
     representation : name or instance
         What distances are measured on. `cm.list_plugins()` has the names. Also takes a scikit-learn
-        classifier or transformer, or your own scores.
-    estimand : "ate", "att" or "atc"
+        classifier or transformer, or your own scores. "auto" is "propensity" for the methods "full", "subclass"
+        and "ipw", and otherwise "rhpt".
+    estimand : "ate", "att", "atc" or "ato"
+        The last is the effect in the overlap population, and needs `method="ipw"`.
     n_neighbors : int
         Matches for each unit, by default 1. With replacement, all that tie with the last one share the weight.
     replace : bool
         False needs the "att" or the "atc".
     method : name or instance
         "balanced" spreads each unit over its near rows so that the covariates balance. "nearest" takes the
-        nearest alone, and "optimal" finds the least total distance without replacement. Also takes a plugin.
+        nearest alone, and "optimal" finds the least total distance without replacement. For "full",
+        "subclass", "cem", "cardinality", "entropy" and "ipw", see `cm.Full` and the like. Also takes a plugin.
         "auto" is "balanced" for RHPT, and "nearest" for other representations, `n_neighbors` or `replace=False`.
     exact : column names, or (n,) stratum labels
     caliper : mapping
         The largest gap allowed in each named column, or in the logit of the "propensity" score. For dates it
         may be a `timedelta`.
     caliper_units : "sd" or "raw"
+    caliper_scale : "logit" or "probability"
+        The scale of a "propensity" caliper.
     max_distance : float
         The largest distance allowed, in the representation's own units.
+    trim : "both", "treated", "control", a number or a pair
+        Leave out rows by their propensity score: those of the named arms that lie beyond the other arm's range,
+        or all outside `(low, high)`. A number such as 0.1 stands for `(0.1, 0.9)`.
     sample_weight : column name, or (n,) survey weights
         Rows of weight 0 are left out.
     treated : the treated level, unless the treatment is 0/1 or boolean
@@ -70,7 +79,7 @@ class Design:
         exog: Any,
         treatment: Any,
         *,
-        representation: Any = "rhpt",
+        representation: Any = "auto",
         estimand: str = "ate",
         n_neighbors: int | None = None,
         replace: bool = True,
@@ -78,7 +87,9 @@ class Design:
         exact: Any = None,
         caliper: Mapping[Hashable, float] | None = None,
         caliper_units: str = "sd",
+        caliper_scale: str = "logit",
         max_distance: float | None = None,
+        trim: str | float | tuple[float, float] | None = None,
         sample_weight: Any = None,
         treated: Any = None,
         missing: str = "raise",
@@ -116,7 +127,7 @@ class Design:
 
     @property
     def estimand(self) -> Estimand:
-        """One of "ate", "att" and "atc"."""
+        """One of "ate", "att", "atc" and "ato"."""
         return self._weighted.options.estimand
 
     @property
@@ -156,15 +167,31 @@ class Design:
         """A weight for each supplied row: 0 if unmatched or dropped, and with mean 1 over the rest of each arm."""
         return self._weighted.cohort.rows.spread(self._weighted.weights, 0.0, "weights")
 
+    @property
+    @within_memory
+    def propensity(self) -> pd.Series:
+        """Each supplied row's chance of treatment: the score that the design used, or else one that is fitted now."""
+        return self._weighted.cohort.rows.spread(self._weighted.score.probability, np.nan, "propensity")
+
+    @property
+    def propensity_model(self) -> Propensity | None:
+        """The fitted model behind `propensity`, with its coefficients in `params`. None for your own scores."""
+        return self._weighted.score.model
+
     @within_memory
     def pairs(self) -> pd.DataFrame:
         """The columns `unit`, `match`, `distance` and `weight`, in index labels. A unit's weights sum to 1."""
         return pairs_table(self._weighted)
 
     @within_memory
-    def matched_data(self, *, weights: str = "weights", subclass: str = "subclass") -> pd.DataFrame:
-        """The matched rows with their weights, and their set if the design has sets, under the given names."""
-        return matched_table(self._weighted, weights, subclass)
+    def matched_data(
+        self, *, weights: str = "weights", subclass: str = "subclass", propensity: str | None = None
+    ) -> pd.DataFrame:
+        """The matched rows with their weights, any set, and any score that the design used, under the given names.
+
+        The score is called "propensity", unless the data have such a column. Naming it adds it to any design.
+        """
+        return matched_table(self._weighted, weights, subclass, propensity)
 
     @within_memory
     def balance(self) -> pd.DataFrame:
@@ -182,12 +209,24 @@ class Design:
 
     def plot_balance(self, *, ax: "Axes | None" = None, limit: int = 30, threshold: float = 0.1) -> "Axes":
         """A Love plot of the standardised differences, of at most `limit` covariates."""
-        return love_plot(self._report.distinct_balance, ax=ax, limit=limit, threshold=threshold)
+        return love_plot(
+            self._report.distinct_balance,
+            ax=ax,
+            limit=limit,
+            threshold=threshold,
+            step=self._report.wording.step,
+        )
 
     def plot_overlap(self, *, ax: "Axes | None" = None) -> "Axes":
         """The propensity scores of both arms, before and after matching."""
         weighted = self._weighted
-        return overlap_plot(self._report.overlap.logit, weighted.cohort.treatment, weighted.weights, ax=ax)
+        return overlap_plot(
+            self._report.overlap.logit,
+            weighted.cohort.treatment,
+            weighted.weights,
+            ax=ax,
+            step=self._report.wording.step,
+        )
 
     @within_memory
     def summary(self) -> Summary:
@@ -218,13 +257,18 @@ class Design:
         """A design with new rows added, under the fitted representation and caliper widths.
 
         Only pairs that involve a new row are searched, and the result is that of a full search. `exact` and
-        `sample_weight` are needed where the design's own were values rather than column names.
+        `sample_weight` are needed where the design's own were values rather than column names. Methods that
+        search for no matches start afresh on all rows, with a new propensity score.
         """
         weighted, options = self._weighted, self._weighted.options
         if not options.replace:
             raise ValueError(
                 "A design without replacement can't be extended: a new row can take another's match, and so "
                 "change every pair. Build a new design on all rows."
+            )
+        if options.trim is not None:
+            raise ValueError(
+                "A trimmed design can't be extended: new rows move the common support. Build a new design on all rows."
             )
         rows = Rows.of(as_new_source(exog, weighted.cohort.covariates), treatment)
         cohort = weighted.cohort.extended(rows, options, treatment, exact, sample_weight)
@@ -262,7 +306,7 @@ class Matching:
     treatment : (n,) values of two levels
     **options
         Those of `Design`: representation, estimand, n_neighbors, replace, method, exact, caliper,
-        caliper_units, max_distance, sample_weight, treated, missing, rng, n_jobs and client.
+        caliper_units, caliper_scale, max_distance, trim, sample_weight, treated, missing, rng, n_jobs and client.
 
     Examples
     --------

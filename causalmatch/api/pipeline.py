@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from causalmatch.contracts import Component, Estimate, FloatArray, Sample, Traits
+from causalmatch.contracts import Component, Estimate, FloatArray, GivenRepresentation, Sample, Traits
 from causalmatch.data.blocks import as_accepted, read_only
 from causalmatch.data.cohort import Cohort, read_clusters
 from causalmatch.data.randomness import stream
@@ -16,10 +16,13 @@ from causalmatch.distributed.backend import DaskBackend
 from causalmatch.distributed.workers import Workers
 from causalmatch.exceptions import PluginError, check_choice, flag, within_memory
 from causalmatch.inference.variance import CovRequest, Uncertainty, measure_uncertainty
+from causalmatch.methods.score import strata_in_exog
 from causalmatch.methods.study import WeightedStudy
 from causalmatch.options import DesignOptions
 from causalmatch.registry import resolve, resolve_representation
 from causalmatch.reporting.exports import require_matches
+from causalmatch.representations.adapters import as_representation
+from causalmatch.representations.propensity import Propensity
 from causalmatch.representations.rhpt import RHPT
 
 
@@ -71,6 +74,15 @@ def read_options(given: Mapping[str, Any]) -> DesignOptions:
         given = {**given, "client": DaskBackend(Workers.of(given["client"]))}
     options = DesignOptions.read(given)
     method, _ = components(options)
+    if options.estimand not in Traits.of(method.instance).estimands:
+        cure = (
+            'Overlap weights do: pass method="ipw".'
+            if options.estimand == "ato"
+            else "Choose another method."
+        )
+        raise ValueError(
+            f"The method {method.origin.name!r} doesn't estimate the {options.estimand.upper()}. {cure}"
+        )
     if (needed := Traits.of(method.instance).replace) not in (None, options.replace):
         raise ValueError(
             f'method="{method.origin.name}" matches with{"out" * (not needed)} replacement, '
@@ -81,11 +93,20 @@ def read_options(given: Mapping[str, Any]) -> DesignOptions:
 
 def components(options: DesignOptions) -> tuple[Component, Component]:
     """A fresh method and a fresh representation."""
-    method, representation = options.method, resolve_representation(options.representation)
-    if isinstance(method, str) and method == "auto":
-        plain = isinstance(representation.instance, RHPT) and options.n_neighbors is None and options.replace
-        method = "balanced" if plain else "nearest"
-    return resolve("method", method), representation
+    name, chosen = options.method, options.representation
+    unchosen = isinstance(chosen, str) and chosen == "auto"
+    if isinstance(name, str) and name == "auto":
+        hashed = unchosen or isinstance(resolve_representation(chosen).instance, RHPT)
+        name = "balanced" if hashed and options.n_neighbors is None and options.replace else "nearest"
+    method = resolve("method", name)
+    traits = Traits.of(method.instance)
+    if unchosen:
+        chosen = "propensity" if traits.needs_score else traits.default_representation
+    representation = resolve_representation(chosen)
+    if traits.needs_score and not isinstance(representation.instance, Propensity | GivenRepresentation):
+        on = chosen if isinstance(chosen, str) else as_representation(chosen)
+        representation = resolve_representation(Propensity(on=on))
+    return method, representation
 
 
 @within_memory
@@ -136,10 +157,11 @@ def as_sample(weighted: WeightedStudy, endog: FloatArray, groups: Any = None) ->
         cohort.rows.lookup,
         options.n_jobs,
         None if groups is None else read_clusters(cohort.rows.lookup(groups, "groups")),
-        read_only(constraints.strata),
+        cohort.constraints.strata,
         read_only(constraints.caliper_values),
-        set(cohort.tables.get("exact", ())) <= set(cohort.covariates.inputs or cohort.covariates.names),
+        strata_in_exog(cohort),
         Traits.of(weighted.method.instance).balances,
+        linearization=weighting.linearization,
     )
 
 

@@ -35,7 +35,7 @@ class MatchingResults(Results, Generic[DesignType]):
 
     Attributes
     ----------
-    params, bse, tvalues, pvalues : Series labelled "ATE", "ATT" or "ATC"
+    params, bse, tvalues, pvalues : Series labelled "ATE", "ATT", "ATC" or "ATO"
     design : Design
     endog : Series
         The outcome of the analysed rows.
@@ -190,7 +190,9 @@ class MatchingResults(Results, Generic[DesignType]):
                 notes.append(
                     "A ratio is left blank because an estimated risk isn't strictly between 0 and 1."
                 )
-        return Summary(f"Matching estimate of the {self.params.index[0]}", facts, frames, notes)
+        return Summary(
+            f"{self._report.wording.kind} estimate of the {self.params.index[0]}", facts, frames, notes
+        )
 
     @cached_property
     def _balance(self) -> pd.DataFrame:

@@ -121,7 +121,9 @@ def worst_rows(table: pd.DataFrame, limit: int) -> pd.DataFrame:
     return table.iloc[np.argsort(-size, kind="stable")[:limit]]
 
 
-def balance_verdict(table: pd.DataFrame, treatment: BoolArray, weights: FloatArray) -> tuple[bool, list[str]]:
+def balance_verdict(
+    table: pd.DataFrame, treatment: BoolArray, weights: FloatArray, step: str = "matching"
+) -> tuple[bool, list[str]]:
     """Whether the means, distributions and variances of a `balance_table` all agree, and sentences that say so."""
     before, after, gaps = table["smd_before"].abs(), table["smd_after"].abs(), table["ecdf_max_after"]
     with np.errstate(divide="ignore"):
@@ -132,14 +134,14 @@ def balance_verdict(table: pd.DataFrame, treatment: BoolArray, weights: FloatArr
     if means.any():
         sentences = [
             f"the standardised mean difference (SMD) exceeds {THRESHOLD} for {means.sum():,} of {len(table):,} "
-            f"covariate{'s' * (len(table) > 1)} after matching ({(before > THRESHOLD).sum():,} before).",
+            f"covariate{'s' * (len(table) > 1)} after {step} ({(before > THRESHOLD).sum():,} before).",
             f"Worst: {named_worst(table['smd_after'][means], '+.2f')}.",
         ]
         if len(table) >= MANY_COVARIATES:
             sentences.append(_against_chance(table, treatment, weights))
     else:
         sentences = [
-            f"no standardised mean difference (SMD) exceeds {THRESHOLD} after matching.",
+            f"no standardised mean difference (SMD) exceeds {THRESHOLD} after {step}.",
             f"The largest is {after.max():.2f}, and was {before.max():.2f} before.",
         ]
     if shapes.any():
@@ -202,10 +204,13 @@ def _effective_size(weights: FloatArray) -> float:
 
 
 def _reference_sd(moments: Moments, estimand: Estimand) -> FloatArray:
-    """The unmatched SD of the target arm. Both arms are pooled for the ATE, and where that SD is 0."""
+    """The unmatched SD of the target arm. Both arms are pooled for the ATE and the ATO, and where that SD is 0."""
     treated, control = moments.variance[:2]
     pooled = (treated + control) / 2
-    target = {"att": treated, "atc": control, "ate": pooled}[estimand]
+    target = {
+        "att": treated,
+        "atc": control,
+    }.get(estimand, pooled)
     return np.sqrt(np.where(target > 0, target, pooled))
 
 

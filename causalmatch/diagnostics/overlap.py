@@ -110,11 +110,15 @@ class Overlap:
         for other, whom, arm in (("att", "treated", self.treatment), ("atc", "controls", ~self.treatment)):
             share = np.average(self.alone, weights=self.sample_weight * arm)
             if other != estimand and share <= TOLERATED_SHARE:
-                return f'The data do support the effect on the {whom}: use estimand="{other}".'
+                return f'The data do support the effect on the {whom}: use estimand="{other}".' + (
+                    ' For the units that could be in either arm, use estimand="ato" with method="ipw".'
+                    * (estimand != "ato")
+                )
         if self.alone.mean() >= 1 - TOLERATED_SHARE:
             return "The covariates all but determine the treatment, so the data support no estimand."
+        weighting = 'use estimand="ato" with method="ipw", or ' * (estimand != "ato")
         return (
-            "The data support the effect on the units that have counterparts: "
+            f"The data support the effect on the units that have counterparts: {weighting}"
             f"fit again on the rows that {spelled('design.overlap().supported', r='design$overlap$supported')} marks."
         )
 

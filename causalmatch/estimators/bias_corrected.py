@@ -124,6 +124,10 @@ def _influence(
     )
     borrowed = weights - target
     influence = target[:, None] * deviations + in_arm * np.where(borrowed != 0, borrowed * errors, 0)[:, None]
+    if sample.linearization is not None and not sample.conditional:
+        influence += sample.linearization.target_terms(
+            sample, means - np.average(means, axis=0, weights=target)
+        )
 
     # The expected squares of the terms, if the noise is alike within an arm.
     expected = np.empty(len(target))

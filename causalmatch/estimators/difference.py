@@ -22,6 +22,10 @@ class Difference:
         """Estimate `sample.estimand`."""
         endog, means = sample.endog, sample.arm_means(sample.endog)
         effect = float(means[1] - means[0])
+        if sample.matches is None and sample.linearization is not None:
+            arms = sample.linearization.plain_terms(sample)
+            assert arms.influence is not None
+            return Estimate(effect, influence=arms.influence[:, 1] - arms.influence[:, 0], arms=arms)
         if sample.matches is None:
             # The weights count as fixed. With equal ones, the allowance for leverage gives Welch's variance.
             leverage = sample.weights / sample.target.sum()

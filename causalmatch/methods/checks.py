@@ -32,7 +32,7 @@ def checked_weighting(given: object, cohort: Cohort, options: DesignOptions, met
             raise PluginError(f"{subject} gave all the {name} a weight of zero.")
 
     in_estimand = np.isin(treatment, TARGET_ARMS[options.estimand])
-    default = cohort.sample_weight if options.estimand == "ate" else weights * in_estimand
+    default = cohort.sample_weight if in_estimand.all() else weights * in_estimand
     target = default if given.target is None else given.target
     if (
         matches is not None
@@ -72,6 +72,7 @@ def refuse_ignored_options(consulted: set[str], options: DesignOptions, method: 
     given = {
         "sample_weight": options.sample_weight is not None,
         "exact": options.exact is not None,
+        "trim": options.trim is not None,
         "caliper": bool(options.caliper),
         "max_distance": options.max_distance is not None,
         "n_neighbors": options.n_neighbors is not None,
@@ -83,7 +84,7 @@ def refuse_ignored_options(consulted: set[str], options: DesignOptions, method: 
             f"The method {method!r} makes no use of {option}. Leave that out, or choose another method."
         )
     if "representation" not in consulted and not (
-        isinstance(options.representation, str) and options.representation == DesignOptions.representation
+        isinstance(options.representation, str) and options.representation in ("auto", "rhpt")
     ):
         warn(f"The method {method!r} measures no distances, so representation= has no effect.")
 

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
 from causalmatch.contracts import (
     Block,
@@ -22,8 +22,9 @@ from causalmatch.data.blocks import as_accepted, dense, is_sparse, map_blocks, r
 from causalmatch.data.cohort import Constraints
 from causalmatch.data.frames import as_typed
 from causalmatch.data.randomness import stream
-from causalmatch.exceptions import DataError, PluginError, require_memory
+from causalmatch.exceptions import PluginError, require_memory
 from causalmatch.methods.pools import Codes, Pool, Rules, Shard, gather_pools, nearest_groups
+from causalmatch.methods.score import Score
 from causalmatch.options import PROPENSITY, Backend, DesignOptions
 from causalmatch.representations.euclidean import Euclidean
 from causalmatch.representations.propensity import Propensity
@@ -99,9 +100,10 @@ class Space:
     encoder : runs the fitted representation
     scorer : gives the propensity logit, if a caliper limits that
     client : where rows are encoded and their codes kept, if not here
-    constraints : of the fitted rows, with the propensity logit as the last caliper value
+    constraints : of the fitted rows, with the propensity score as the last caliper value
     pools : the controls and the treated
     rules : what every search obeys
+    as_probability : whether the caliper holds the score as a probability, and not as a logit
     searches : what has been found, by arm and number of neighbours. `extended` brings it up to date.
     """
 
@@ -111,6 +113,7 @@ class Space:
     constraints: Constraints
     pools: tuple[Pool, Pool]
     rules: Rules
+    as_probability: bool = False
     searches: dict[tuple[int, int], Neighbors] = field(default_factory=dict)
 
     @classmethod
@@ -122,21 +125,20 @@ class Space:
         treatment: BoolArray,
         constraints: Constraints,
         scores: FloatArray | None,
+        score: Score | None,
         options: DesignOptions,
     ) -> Self:
-        """Fit the representation in place and encode the rows, unless the user gave their codes as `scores`."""
-        encoder = _fitted(representation, matrix, names, treatment, stream(options.rng, "representation"))
-        scorer = None
-        if PROPENSITY in (options.caliper or {}):
-            if scores is not None:
-                constraints = _with_caliper_values(constraints, _as_logit(scores))
-            elif isinstance(representation, Propensity):
-                scorer = representation
-            else:
-                scorer = _fitted(
-                    Propensity(), matrix, names, treatment, stream(options.rng, "caliper")
-                ).representation
-        constraints = _with_propensity(constraints, scorer, matrix)
+        """Fit the representation in place and encode the rows, unless the user gave their codes as `scores`.
+
+        The propensity `score` is needed for a caliper on it. Its model may be the representation, which is then fitted.
+        """
+        if score is not None and score.model is representation:
+            encoder = Encoder(representation, is_sparse(matrix))
+        else:
+            encoder = _fitted(representation, matrix, names, treatment, stream(options.rng, "representation"))
+        scorer, as_probability = None, options.caliper_scale == "probability"
+        if score is not None and PROPENSITY in (options.caliper or {}):
+            scorer, constraints = score.model, _with_score(constraints, score, as_probability)
         if scores is None:
             pools = _pools(options.client, encoder, matrix, treatment, constraints, options.n_jobs)
         else:
@@ -152,7 +154,7 @@ class Space:
             max_distance=np.inf if options.max_distance is None else float(options.max_distance),
             n_jobs=options.n_jobs,
         )
-        return cls(encoder, scorer, options.client, constraints, pools, rules)
+        return cls(encoder, scorer, options.client, constraints, pools, rules, as_probability)
 
     def extended(self, matrix: Matrix, treatment: BoolArray, constraints: Constraints) -> Self:
         """Add rows, under the fitted representation and calipers. Only pairs with a new row are searched."""
@@ -260,7 +262,8 @@ class Space:
     def _place(
         self, matrix: Matrix, treatment: BoolArray, constraints: Constraints
     ) -> tuple[Constraints, tuple[Pool, Pool]]:
-        constraints = _with_propensity(constraints, self.scorer, matrix)
+        if self.scorer is not None:
+            constraints = _with_score(constraints, Score.of(self.scorer, matrix), self.as_probability)
         return constraints, _pools(
             self.client, self.encoder, matrix, treatment, constraints, self.rules.n_jobs
         )
@@ -323,23 +326,9 @@ def _fitted(
     return Encoder(representation, is_sparse(matrix))
 
 
-def _with_propensity(constraints: Constraints, scorer: Propensity | None, matrix: Matrix) -> Constraints:
-    if scorer is None:
-        return constraints
-    return _with_caliper_values(constraints, np.concatenate(list(map_blocks(scorer.logit, matrix))))
-
-
-def _with_caliper_values(constraints: Constraints, values: FloatArray) -> Constraints:
+def _with_score(constraints: Constraints, score: Score, as_probability: bool) -> Constraints:
+    values = score.probability if as_probability else score.logit
     return replace(constraints, caliper_values=np.column_stack([constraints.caliper_values, values]))
-
-
-def _as_logit(scores: FloatArray) -> FloatArray:
-    if scores.shape[1] != 1 or not ((scores > 0) & (scores < 1)).all():
-        raise DataError(
-            f"With your own scores, a {PROPENSITY!r} caliper needs them to be probabilities between 0 and 1. "
-            "For other scores, name their column in caliper=, or use max_distance=."
-        )
-    return special.logit(scores)
 
 
 def _caliper_widths(constraints: Constraints, options: DesignOptions) -> FloatArray:

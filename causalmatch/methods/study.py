@@ -1,6 +1,7 @@
 """What a design method sees, and the running of one on a cohort."""
 
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol, Self
 
@@ -22,12 +23,14 @@ from causalmatch.contracts import (
 from causalmatch.data.blocks import as_accepted, map_blocks, read_only, stack_rows
 from causalmatch.data.cohort import Cohort, Constraints
 from causalmatch.data.randomness import Keys, row_keys, scramble, stream
-from causalmatch.exceptions import PluginError
+from causalmatch.exceptions import CausalMatchWarning, DataError, PluginError
 from causalmatch.methods.checks import check_constraints, checked_weighting, refuse_ignored_options
+from causalmatch.methods.score import Score, StratumIntercepts
 from causalmatch.methods.space import Space
-from causalmatch.options import DesignOptions
+from causalmatch.options import PROPENSITY, DesignOptions
+from causalmatch.representations.propensity import Propensity
 
-SEARCH_OPTIONS = ("representation", "exact", "caliper", "max_distance")
+SEARCH_OPTIONS = ("representation", "exact", "trim", "caliper", "max_distance")
 
 
 class Study:
@@ -39,7 +42,7 @@ class Study:
     Attributes
     ----------
     treatment : (n,) booleans
-    estimand : "ate", "att" or "atc"
+    estimand : "ate", "att" or "atc", or "ato" for a method that declares it
     names : the names of the columns of `exog`
     n_jobs : int or None
     consulted : the names of the options that have been asked for
@@ -58,7 +61,7 @@ class Study:
         self.consulted: set[str] = set()
         # The cohort itself isn't kept, because its frame may hold the outcome.
         self._matrix, self._labels = cohort.covariates.matrix, cohort.rows.labels
-        self._sample_weight, self._constraints = cohort.sample_weight, cohort.constraints
+        self._sample_weight, self._given_constraints = cohort.sample_weight, cohort.constraints
         self._options, self._method, self._representation, self._space = (
             options,
             method,
@@ -67,6 +70,7 @@ class Study:
         )
         given = space is None and isinstance(representation, GivenRepresentation)
         self._scores = representation.row_codes(cohort.rows.lookup) if given else None
+        self._intercepts = StratumIntercepts.of(cohort) if Traits.of(method).needs_score else None
 
     @cached_property
     def exog(self) -> Matrix:
@@ -81,9 +85,45 @@ class Study:
 
     @property
     def strata(self) -> IntArray:
-        """Each row's exact stratum, numbered from 0. Without `exact=` there is one."""
-        self.consulted.add("exact")
+        """Each row's exact stratum, numbered from 0. Without `exact=` there is one.
+
+        The rows that `trim=` leaves out are in two further strata, one for each arm, so they have no counterpart.
+        """
+        self.consulted.update(("exact", "trim"))
         return self._constraints.strata
+
+    @property
+    def score(self) -> Score:
+        """The propensity score: that of the representation if it is one, and otherwise the default `Propensity`."""
+        if isinstance(self._representation, Propensity | GivenRepresentation):
+            self.consulted.add("representation")
+        self.consulted.add(PROPENSITY)
+        return self._score
+
+    @property
+    def has_score(self) -> bool:
+        """Whether the design rests on a propensity score."""
+        if self._options.trim or PROPENSITY in {*self.consulted, *(self._options.caliper or ())}:
+            return True
+        given = self._scores is not None and Score.given(self._scores) is not None
+        return "representation" in self.consulted and (given or isinstance(self._representation, Propensity))
+
+    @cached_property
+    def trimmed(self) -> BoolArray:
+        """The rows that `trim=` leaves out."""
+        trim = self._options.trim
+        return read_only(
+            np.zeros_like(self.treatment) if trim is None else self.score.outside(trim, self.treatment)
+        )
+
+    def clear_of_trimmed(self, constraints: Constraints) -> Constraints:
+        """The constraints of new rows, with any new stratum numbered past those of the trimmed rows."""
+        unseen = constraints.strata > self._given_constraints.strata.max()
+        return replace(constraints, strata=constraints.strata + 2 * unseen)
+
+    def score_in_hindsight(self) -> Score:
+        """The score that the design used or, without any effect on it, one that is fitted now."""
+        return self._score if self.has_score else self._unused_score
 
     @property
     def n_neighbors(self) -> int:
@@ -150,10 +190,65 @@ class Study:
         keys[equal] = scramble(keys[equal] + pd.util.hash_pandas_object(self._labels[equal]).to_numpy())
         return keys
 
+    @cached_property
+    def _constraints(self) -> Constraints:
+        given = self._given_constraints
+        if not self.trimmed.any():
+            return given
+        apart = given.strata.max() + 1 + self.treatment
+        return replace(given, strata=read_only(np.where(self.trimmed, apart, given.strata)))
+
+    @cached_property
+    def _score(self) -> Score:
+        own = isinstance(self._representation, Propensity)
+        if self._scores is not None:
+            if (given := Score.given(self._scores)) is None:
+                raise DataError(
+                    "Your own scores must be one column of probabilities between 0 and 1, to serve as the "
+                    "propensity score of weights, trim= or a caliper. To limit other scores, name their column in "
+                    "caliper=, or use max_distance=."
+                )
+            return given
+        if self._space is not None and (fitted := self._representation if own else self._space.scorer):
+            return Score.of(fitted, self._matrix)
+        return self._fit_score(
+            *((self._representation, "representation") if own else (Propensity(), "caliper"))
+        )
+
+    @cached_property
+    def _unused_score(self) -> Score:
+        with warnings.catch_warnings():
+            # Separation does no harm to a design that makes no use of the score.
+            warnings.simplefilter("ignore", CausalMatchWarning)
+            try:
+                return self._fit_score(Propensity(), "caliper")
+            except DataError:
+                return self._fit_score(Propensity(penalty="ridge"), "caliper")
+
+    def _fit_score(self, model: Propensity, use: str) -> Score:
+        weighted = Traits.of(self._method).needs_score if model.weighted is None else model.weighted
+        matrix, names = self._matrix, self.names
+        weights = self._sample_weight if weighted and self._options.sample_weight is not None else None
+        if self._intercepts is not None and model.on is None and model.model is None:
+            matrix, names = self._intercepts.beside(matrix), [*names, *self._intercepts.names]
+            if self._intercepts.shared.any() and not self._intercepts.shared.all():
+                weights = self._intercepts.shared * (1.0 if weights is None else weights)
+        model.fit(
+            matrix, self.treatment, rng=stream(self._options.rng, use), names=names, sample_weight=weights
+        )
+        return Score.of(model, matrix)
+
     def _fitted_space(self) -> Space:
         if self._space is None:
+            scored = isinstance(self._representation, Propensity) or PROPENSITY in (
+                self._options.caliper or {}
+            )
+            # A space encodes new rows too, which have no intercepts.
+            self._intercepts = None
             rows = self._matrix, self.names, self.treatment, self._constraints, self._scores
-            self._space = Space.fit(self._representation, *rows, self._options)
+            self._space = Space.fit(
+                self._representation, *rows, self._score if scored else None, self._options
+            )
         return self._space
 
 
@@ -205,7 +300,7 @@ class WeightedStudy:
 
     def extended(self, cohort: Cohort, method: Component, representation: Component) -> Self:
         """Weight a cohort that adds rows to this one. A fitted representation stays as it is."""
-        if self.representation is None:
+        if self.representation is None or Traits.of(method.instance).needs_score:
             return self.of(cohort, self.options, method, representation)
         new, constraints = slice(len(self.cohort.treatment), None), cohort.constraints
         added = Constraints(constraints.strata[new], constraints.caliper_values[new])
@@ -217,6 +312,11 @@ class WeightedStudy:
         """Each analysed row's weight, with mean 1 over the rows of each arm that have any."""
         return with_mean_one(self.weighting.weights, self.cohort.treatment)
 
+    @property
+    def score(self) -> Score:
+        """The propensity score of any design."""
+        return self.study.score_in_hindsight()
+
     @cached_property
     def losses(self) -> dict[int, dict[str, int]]:
         """For each arm of the estimand that lost units, their number by reason."""
@@ -224,8 +324,8 @@ class WeightedStudy:
         return {arm: reasons for arm, reasons in by_arm.items() if reasons}
 
     def _losses(self, arm: int) -> dict[str, int]:
-        own, strata, options = self.cohort.treatment == arm, self.cohort.constraints.strata, self.options
-        lost = (self.weighting.target == 0)[own]
+        own, strata, options = self.cohort.treatment == arm, self.study.strata, self.options
+        lost, trimmed = (self.weighting.target == 0)[own], self.study.trimmed[own]
         alone = lost & ~np.isin(strata[own], strata[~own])
         outside = far = np.zeros(np.sum(lost & ~alone), bool)
         if len(far) and (options.caliper or options.max_distance is not None):
@@ -234,7 +334,13 @@ class WeightedStudy:
             outside = np.isnan(distances)
             far = ~outside & ~space.rules.within(distances, space.rules.max_distance)
         rest = "method" if options.replace or self.weighting.matches is None else "taken"
-        reasons = {"exact": alone, "caliper": outside, "max_distance": far, rest: ~outside & ~far}
+        reasons = {
+            "trim": trimmed,
+            "exact": alone & ~trimmed,
+            "caliper": outside,
+            "max_distance": far,
+            rest: ~outside & ~far,
+        }
         return {reason: int(rows.sum()) for reason, rows in reasons.items() if rows.any()}
 
 

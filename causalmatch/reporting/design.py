@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,13 +29,20 @@ SUMMARY_COVARIATES = 25
 PROMISED_SMD = 0.05
 SEPARATING_GAP = 0.9
 ARM_NAMES = ("controls", "treated units")
-POPULATIONS = {"ate": "all units", "att": "the treated", "atc": "the controls"}
+POPULATIONS = {
+    "ate": "all units",
+    "att": "the treated",
+    "atc": "the controls",
+    "ato": "the overlap population",
+}
 MATCHED_POPULATIONS = {
     "ate": "the matched units",
     "att": "the matched treated",
     "atc": "the matched controls",
+    "ato": "the overlap population among the matched units",
 }
 LOSS_REASONS = {
+    "trim": "trimmed for their propensity score",
     "exact": "with no counterpart in their exact stratum",
     "caliper": "with no counterpart within the caliper",
     "max_distance": "with no counterpart within max_distance",
@@ -43,11 +51,27 @@ LOSS_REASONS = {
 }
 
 
+class Wording(NamedTuple):
+    """What a design is called, by whether it matches rows or only weights them."""
+
+    kind: str
+    design: str
+    step: str
+
+
 @dataclass(frozen=True)
 class DesignReport:
     """The diagnostics of a design, each computed once, and the words for them."""
 
     weighted: WeightedStudy
+
+    @property
+    def wording(self) -> Wording:
+        """A design matches if it has pairs or sets, or keeps some rows whole and drops the rest."""
+        weighted, weights = self.weighted.weighting, self.weighted.weights
+        if weighted.matches is None and weighted.sets is None and not np.allclose(weights[weights > 0], 1):
+            return Wording("Weighting", "Weighted design", "weighting")
+        return Wording("Matching", "Matched design", "matching")
 
     def announce_losses(self) -> None:
         """Warn if units of the estimand were lost, and refuse a design that lost them all."""
@@ -130,7 +154,7 @@ class DesignReport:
             "SMD is the standardised mean difference and VR the variance ratio, treated against control."
         )
         facts = self.facts() | {"Seed": str(self.weighted.options.rng)}
-        return Summary("Matched design", facts, [shown, sizes], notes)
+        return Summary(self.wording.design, facts, [shown, sizes], notes)
 
     def facts(self) -> dict[str, str]:
         """The labelled lines that describe the design."""
@@ -165,7 +189,9 @@ class DesignReport:
     def notes(self) -> list[str]:
         """What every summary must say about the design."""
         table, weighted = self.distinct_balance, self.weighted
-        balanced, sentences = balance_verdict(table, weighted.cohort.treatment, weighted.weights)
+        balanced, sentences = balance_verdict(
+            table, weighted.cohort.treatment, weighted.weights, self.wording.step
+        )
         missed = table["smd_after"][table["smd_after"].abs() > PROMISED_SMD]
         if Traits.of(weighted.method.instance).balances and len(missed) and missed.abs().max() <= THRESHOLD:
             sentences.append(f"The SMD stays above {PROMISED_SMD} for {named_worst(missed, '+.2f')}.")
@@ -204,6 +230,8 @@ class DesignReport:
     def _population(self) -> str:
         weighted, estimand = self.weighted, self.weighted.options.estimand
         whom = f"{MATCHED_POPULATIONS[estimand]} only" if weighted.losses else POPULATIONS[estimand]
+        if estimand == "ato":
+            return f"{whom}: units count by e(1 - e), for a propensity score e"
         tilt = (weighted.weighting.target / weighted.cohort.sample_weight)[weighted.weighting.target > 0]
         return whom + ", as the method weights them" * bool(np.ptp(tilt) > 1e-9 * tilt.max())
 
@@ -212,11 +240,22 @@ class DesignReport:
         if "exact" in tables:
             parts.append("exact on " + ", ".join(map(str, tables["exact"].columns)))
         for name, width in (options.caliper or {}).items():
-            limited = "propensity logit" if name == PROPENSITY else name
+            limited = f"propensity {options.caliper_scale}" if name == PROPENSITY else name
             unit = {"sd": " SD", "days": " days", "raw": ""}[options.caliper_unit(name)]
             parts.append(f"{limited} within {width:g}{unit}")
         if options.max_distance is not None:
             parts.append(f"distance at most {options.max_distance:g}")
+        if (trim := options.trim) is not None:
+            arms = {"both": "each arm", "treated": "the treated", "control": "the controls"}
+            kept = (
+                f"{arms[trim]} to the other arm's range"
+                if isinstance(trim, str)
+                else f"to {trim[0]:g}–{trim[1]:g}"
+            )
+            controls, treated = np.bincount(self.weighted.cohort.treatment, self.weighted.study.trimmed)
+            parts.append(
+                f"trimmed {kept} of the propensity score ({treated:,.0f} treated, {controls:,.0f} control)"
+            )
         return "; ".join(parts)
 
     def _lost_units(self) -> str:

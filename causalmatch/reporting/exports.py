@@ -7,6 +7,7 @@ from scipy import sparse
 from causalmatch.contracts import Matches
 from causalmatch.exceptions import DataError, require_memory, spelled
 from causalmatch.methods.study import WeightedStudy
+from causalmatch.options import PROPENSITY
 
 
 def require_matches(weighted: WeightedStudy, user: str) -> Matches:
@@ -54,12 +55,16 @@ def pairs_table(weighted: WeightedStudy) -> pd.DataFrame:
     )
 
 
-def matched_table(weighted: WeightedStudy, weights: str, subclass: str) -> pd.DataFrame:
-    """The supplied data of the rows that have weight, with that weight and any set labels."""
+def matched_table(
+    weighted: WeightedStudy, weights: str, subclass: str, propensity: str | None
+) -> pd.DataFrame:
+    """The supplied data of the rows that have weight, with that weight, any set labels and any score."""
     used, sets = np.flatnonzero(weighted.weights), weighted.weighting.sets
     table, added = weighted.cohort.frame(used), {"weights": (weights, weighted.weights[used])}
     if sets is not None:
         added["subclass"] = subclass, sets[used] + 1
+    if propensity is not None or (weighted.study.has_score and PROPENSITY not in {*table, weights, subclass}):
+        added["propensity"] = propensity or PROPENSITY, weighted.score.probability[used]
     for option, (name, values) in added.items():
         if name in table:
             raise DataError(f"The data already have a column {name!r}. Pass another name as {option}=.")

@@ -43,7 +43,12 @@ def plain(label: object) -> str:
 
 
 def love_plot(
-    table: pd.DataFrame, *, ax: "Axes | None" = None, limit: int = 30, threshold: float | None = THRESHOLD
+    table: pd.DataFrame,
+    *,
+    ax: "Axes | None" = None,
+    limit: int = 30,
+    threshold: float | None = THRESHOLD,
+    step: str = "matching",
 ) -> "Axes":
     """Plot the absolute standardised differences of a balance table, before and after matching.
 
@@ -59,8 +64,8 @@ def love_plot(
     before, after = np.minimum(sizes, edge).T
     rows = np.arange(len(shown))
     ax.hlines(rows, before, after, color="0.8", linewidth=1)
-    ax.plot(before, rows, "o", color=GREY, mfc="white", clip_on=False, zorder=3, label="Before matching")
-    ax.plot(after, rows, "o", color=BLUE, clip_on=False, zorder=3, label="After matching")
+    ax.plot(before, rows, "o", color=GREY, mfc="white", clip_on=False, zorder=3, label=f"Before {step}")
+    ax.plot(after, rows, "o", color=BLUE, clip_on=False, zorder=3, label=f"After {step}")
     for row in rows[np.isinf(sizes).any(axis=1)]:
         ax.annotate("∞", (edge, row), xytext=(6, 0), textcoords="offset points", va="center")
     if threshold is not None:
@@ -70,13 +75,18 @@ def love_plot(
     ax.grid(axis="y", color="0.94")
     ax.set(xlim=(0, edge), ylim=(-0.7, len(shown) - 0.3), xlabel="Absolute standardised mean difference")
     if len(shown) < len(table):
-        ax.set_ylabel(f"The {len(shown)} of {len(table):,} covariates least balanced after matching")
+        ax.set_ylabel(f"The {len(shown)} of {len(table):,} covariates least balanced after {step}")
     _legend_above(ax)
     return ax
 
 
 def overlap_plot(
-    logit: FloatArray, treatment: BoolArray, weights: FloatArray, *, ax: "Axes | None" = None
+    logit: FloatArray,
+    treatment: BoolArray,
+    weights: FloatArray,
+    *,
+    ax: "Axes | None" = None,
+    step: str = "matching",
 ) -> "Axes":
     """Plot mirrored histograms of the propensity logit: treated above, controls below.
 
@@ -89,8 +99,8 @@ def overlap_plot(
             sign * np.histogram(logit, edges, weights=arm_shares(stage, arm))[0]
             for stage in (np.ones(len(logit)), weights)
         )
-        ax.stairs(before, edges, fill=True, color=color, alpha=0.3, label=f"{label}, before matching")
-        ax.stairs(after, edges, color=color, linewidth=1.4, label=f"{label}, after matching")
+        ax.stairs(before, edges, fill=True, color=color, alpha=0.3, label=f"{label}, before {step}")
+        ax.stairs(after, edges, color=color, linewidth=1.4, label=f"{label}, after {step}")
     ax.axhline(0, color="black", linewidth=0.8)
     ax.yaxis.set_major_formatter(lambda share, _: f"{100 * abs(share):g}%")
     ax.set(xlabel="Estimated log odds of treatment", ylabel="Share of the arm")

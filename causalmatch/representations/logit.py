@@ -1,4 +1,4 @@
-"""Logistic regression on few columns, by Newton's method, and what it says when the arms are separated."""
+"""Logistic and probit regression on few columns, by Newton's method, and what it says when the arms are separated."""
 
 import operator
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.special import betaln, expit
+from scipy.special import betaln, expit, log_ndtr
 
 from causalmatch.contracts import Block, BoolArray, FloatArray, IntArray, Matrix
 from causalmatch.data.blocks import dense, map_blocks
@@ -26,14 +26,37 @@ MOST_NAMED = 5
 
 @dataclass(frozen=True)
 class LinearLogit:
-    """A log-odds that is linear in the scaled covariates. `coefficients` has the intercept first."""
+    """A log-odds, or a `probit`, that is linear in the scaled covariates. `coefficients` has the intercept first.
+
+    The columns of `aliases` span the changes of the coefficients that move no fitted row.
+    """
 
     scaler: Scaler
     coefficients: FloatArray
+    probit: bool = False
+    aliases: FloatArray | None = None
+
+    def index(self, block: Block) -> FloatArray:
+        """The linear predictor for a block of rows, shape (rows,)."""
+        return _linear_predictor(self.scaler.shift(block), self.coefficients)
 
     def logit(self, block: Block) -> FloatArray:
         """The log-odds of treatment for a block of rows, shape (rows,)."""
-        return _linear_predictor(self.scaler.shift(block), self.coefficients)
+        index = self.index(block)
+        return log_ndtr(index) - log_ndtr(-index) if self.probit else index
+
+    def unscaled(self) -> FloatArray:
+        """The coefficients in the covariates' own units. The first of any collinear columns is the reference, at 0."""
+        coefficients, aliases = self.coefficients, self.aliases
+        while aliases is not None and aliases.shape[1]:
+            row = 1 + np.argmax(np.abs(aliases[1:]).max(axis=1) > 1e-6 * np.abs(aliases[1:]).max())
+            column = np.argmax(np.abs(aliases[row]))
+            pivot = aliases[:, column] / aliases[row, column]
+            coefficients = coefficients - coefficients[row] * pivot
+            aliases = np.delete(aliases - np.outer(pivot, aliases[row]), column, axis=1)
+            aliases[row] = 0
+        slopes = coefficients[1:] * self.scaler.factor
+        return np.r_[coefficients[0] - slopes @ self.scaler.origin, slopes]
 
 
 class _Likelihood(NamedTuple):
@@ -43,21 +66,29 @@ class _Likelihood(NamedTuple):
     information: FloatArray
 
 
-def fit_logit(exog: Matrix, treatment: BoolArray, scaler: Scaler, names: Sequence[str] | None) -> LinearLogit:
-    """The maximum-likelihood logit. Constant and collinear columns do no harm.
+def fit_logit(
+    exog: Matrix,
+    treatment: BoolArray,
+    scaler: Scaler,
+    names: Sequence[str] | None,
+    weights: FloatArray,
+    *,
+    probit: bool = False,
+) -> LinearLogit:
+    """The maximum-likelihood logit or probit, with `weights` by row. Constant and collinear columns do no harm.
 
     Complete separation is an error and partial separation a warning. Both call the columns by `names`.
     """
     signs = np.where(treatment, 1.0, -1.0)
 
     def measure(coefficients: FloatArray) -> _Likelihood:
-        return _total(map_blocks(partial(_likelihood, scaler, coefficients), exog, signs))
+        return _total(map_blocks(partial(_likelihood, scaler, coefficients, probit), exog, signs, weights))
 
     coefficients = np.zeros(exog.shape[1] + 1)
     current = measure(coefficients)
-    basis = _whitening(current.information)
+    basis, aliases = _whitening(current.information)
     # This first step is the one that starts from chances of 1/4 and 3/4, as glm does.
-    step = (np.log(3) / 2 + 2 / 3) * basis @ (basis.T @ current.score)
+    step = (1 if probit else np.log(3) / 2 + 2 / 3) * basis @ (basis.T @ current.score)
     for _ in range(MAX_PASSES):
         trial = measure(coefficients + step)
         gain = (current.deviance - trial.deviance) / (trial.deviance + 0.1)
@@ -75,17 +106,36 @@ def fit_logit(exog: Matrix, treatment: BoolArray, scaler: Scaler, names: Sequenc
         if np.linalg.norm(whitened) < 1e-3:
             coefficients = coefficients + step
             # Arms that are balanced already get slopes of pure rounding, which must not decide matches.
-            return LinearLogit(scaler, np.where(np.abs(coefficients) < 1e-11, 0.0, coefficients))
+            return LinearLogit(
+                scaler, np.where(np.abs(coefficients) < 1e-11, 0.0, coefficients), probit, aliases
+            )
         # Where the arms are separated, every further step takes those rows a whole logit outwards.
-        moves = signs * np.concatenate(list(map_blocks(LinearLogit(scaler, step).logit, exog)))
+        moves = (
+            signs * np.concatenate(list(map_blocks(LinearLogit(scaler, step).logit, exog))) * (weights > 0)
+        )
+        if probit:
+            # A probit's steps shrink as it goes outwards, and its logits grow apart.
+            moves *= np.abs(
+                np.concatenate(list(map_blocks(LinearLogit(scaler, coefficients).index, exog)))
+            ).clip(1)
         if moves.max() > 0.5 and moves.min() > -0.01:
             direction = step[1:] * np.sqrt(scaler.variance)
             warn_of_partial_separation(exog, treatment, moves > 0.1, direction, names)
-            return LinearLogit(scaler, coefficients)
+            return LinearLogit(scaler, coefficients, probit, aliases)
     raise DataError(
         f"The propensity model didn't converge in {MAX_PASSES} passes over the data. Remove nearly "
         f"collinear covariates, or use {_with_ridge()}."
     )
+
+
+def likelihood_terms(margins: FloatArray, probit: bool) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """Each row's log likelihood, its derivative, and minus its second, at indices signed by the row's arm."""
+    if probit:
+        logs = log_ndtr(margins)
+        slopes = np.exp(-(margins**2) / 2 - logs) / np.sqrt(2 * np.pi)
+        return logs, slopes, (slopes * (slopes + margins)).clip(0, 1)
+    misses = expit(-margins)
+    return -np.logaddexp(0, -margins), misses, misses * (1 - misses)
 
 
 def refuse_separating_column(exog: Matrix, treatment: BoolArray, names: Sequence[str] | None) -> None:
@@ -140,18 +190,25 @@ def _linear_predictor(shifted: Block, coefficients: FloatArray) -> FloatArray:
     return sums + coefficients[0]
 
 
-def _likelihood(scaler: Scaler, coefficients: FloatArray, block: Block, signs: FloatArray) -> _Likelihood:
+def _likelihood(
+    scaler: Scaler,
+    coefficients: FloatArray,
+    probit: bool,
+    block: Block,
+    signs: FloatArray,
+    counts: FloatArray,
+) -> _Likelihood:
     shifted = scaler.shift(block)
     margins = signs * _linear_predictor(shifted, coefficients)
-    misses = expit(-margins)
-    residuals, weights = signs * misses, misses * (1 - misses)
+    logs, slopes, curvatures = likelihood_terms(margins, probit)
+    residuals, weights = counts * signs * slopes, counts * curvatures
     rooted = shifted * np.sqrt(weights)[:, None]
     information = np.empty((len(coefficients),) * 2)
     information[0] = information[:, 0] = np.r_[weights.sum(), weights @ shifted]
     information[1:, 1:] = dense(rooted.T @ rooted)
     return _Likelihood(
-        2 * np.logaddexp(0, -margins).sum(),
-        int(np.count_nonzero(margins <= 0)),
+        -2 * np.sum(counts * logs),
+        int(np.count_nonzero((margins <= 0) & (counts > 0))),
         np.r_[residuals.sum(), residuals @ shifted],
         information,
     )
@@ -161,13 +218,16 @@ def _total(parts: Iterator[_Likelihood]) -> _Likelihood:
     return reduce(lambda total, part: _Likelihood(*map(operator.add, total, part)), parts)
 
 
-def _whitening(information: FloatArray) -> FloatArray:
-    """Columns `B` with `Bᵀ information B = I`, leaving out constant and collinear directions."""
+def _whitening(information: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Columns `B` with `Bᵀ information B = I`, and the collinear directions that they leave out."""
     sizes = np.sqrt(np.diag(information))
     inverse = np.divide(1, sizes, out=np.zeros_like(sizes), where=sizes > 0)
     values, vectors = linalg.eigh(information * np.outer(inverse, inverse))
     kept = values > COLLINEAR * values[-1]
-    return inverse[:, None] * vectors[:, kept] / np.sqrt(values[kept])
+    aliases = linalg.null_space(vectors[sizes > 0][:, kept].T)
+    directions = np.zeros((len(sizes), aliases.shape[1]))
+    directions[sizes > 0] = inverse[sizes > 0, None] * aliases
+    return inverse[:, None] * vectors[:, kept] / np.sqrt(values[kept]), directions
 
 
 def _arm_ranges(exog: Matrix, treatment: BoolArray) -> tuple[FloatArray, FloatArray]:

@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Protocol, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
-from scipy.special import expit
+from scipy.special import expit, log_expit, ndtri_exp
 
 from causalmatch.contracts import Block, BoolArray, FloatArray, GivenRepresentation, Matrix, Traits
 from causalmatch.data.blocks import Sharded, as_accepted, dense, map_rows, stack_rows, take_rows
 from causalmatch.data.scaling import Scaler
-from causalmatch.exceptions import check_choice, require_memory
+from causalmatch.exceptions import DataError, check_choice, require_memory, spelled
 from causalmatch.parallel import spans
 from causalmatch.representations import scikit_learn
 from causalmatch.representations.logit import fit_logit, refuse_separating_column
@@ -21,10 +22,6 @@ from causalmatch.representations.ridge_logit import cross_fitted_ridge
 # The codes of `on` can be far wider than the covariates, so blocks are cut again.
 ROWS_AT_ONCE = 2048
 ALWAYS_FEW, NEVER_FEW = 30, 1000
-
-
-class _Scorer(Protocol):
-    def logit(self, block: Block) -> FloatArray: ...
 
 
 @dataclass(kw_only=True)
@@ -40,22 +37,31 @@ class Propensity:
         Fit the score on these codes, not on the covariates.
     model : scikit-learn classifier, optional
         Gets the unscaled covariates. It is cross-fitted, unless it is a logistic regression on few columns.
-    link : "logit" or "probability"
-        The scale on which scores are matched.
+    link : "logit", "probit" or "probability"
+        The model, whose linear predictor is matched. "probability" is short for the logit with `as_probability`.
     penalty : "auto", "ridge" or None
         For the built-in model. "ridge" and None override the choice by the number of columns.
+    as_probability : bool
+        Match the chances themselves, as MatchIt does by default.
+    weighted : bool, optional
+        Whether the fit takes the design's survey weights. By default it does for "ipw" and "subclass", whose
+        weights come from the score, and not for matching, which only ranks rows by it.
     """
 
     on: Any = None
     model: Any = None
-    link: Literal["logit", "probability"] = "logit"
+    link: Literal["logit", "probit", "probability"] = "logit"
     penalty: Literal["auto", "ridge"] | None = "auto"
+    as_probability: bool = False
+    weighted: bool | None = None
 
     metric: ClassVar[str] = "euclidean"
     accepts_sparse: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        check_choice("link", self.link, ("logit", "probability"))
+        check_choice("link", self.link, ("logit", "probit", "probability"))
+        if self.link == "probit" and (self.model is not None or self.penalty == "ridge"):
+            raise ValueError('link="probit" is for the built-in model without a penalty.')
         check_choice("penalty", self.penalty, ("auto", "ridge", None))
         if self.model is not None and not scikit_learn.is_classifier(self.model):
             raise TypeError(f"model must be an instance of a scikit-learn classifier; got {self.model!r}.")
@@ -79,6 +85,7 @@ class Propensity:
         *,
         rng: np.random.Generator,
         names: Sequence[str] | None = None,
+        sample_weight: FloatArray | None = None,
     ) -> Self:
         """Fit on covariates of shape (n, p). `names` label the columns in messages about separation."""
         treatment = np.asarray(treatment, dtype=np.bool_)
@@ -87,18 +94,39 @@ class Propensity:
         if self.on is not None:
             exog = self._fit_codes(exog, treatment, rng)
             names = [f"code {j} of {scikit_learn.model_name(self.on)}" for j in range(exog.shape[1])]
-        scaler = Scaler.fit(exog)
+        self.names_ = [f"x{j + 1}" for j in range(exog.shape[1])] if names is None else list(names)
+        self.sample_weight_ = np.ones(len(treatment)) if sample_weight is None else sample_weight
+        scaler, weights, probit = Scaler.fit(exog), self.sample_weight_, self.link == "probit"
         few = _has_few_columns(scaler, treatment)
-        self.scorer_: _Scorer
+        self.scorer_: Any
+        self._linear: Any
         if self.model is not None:
             self.cross_fitted_ = not (few and scikit_learn.is_logistic(self.model))
             fit = scikit_learn.cross_fit_classifier if self.cross_fitted_ else scikit_learn.fit_classifier
-            self.scorer_ = fit(self.model, exog, treatment, rng)
+            self.scorer_ = fit(self.model, exog, treatment, rng, sample_weight)
+            self._linear = None if self.cross_fitted_ else self.scorer_
         elif self.penalty is None or (few and self.penalty == "auto"):
-            self.cross_fitted_, self.scorer_ = False, fit_logit(exog, treatment, scaler, names)
+            self.cross_fitted_, self.scorer_ = (
+                False,
+                fit_logit(exog, treatment, scaler, names, weights, probit=probit),
+            )
+            self._linear = self.scorer_
+        elif probit:
+            raise DataError(
+                f"A probit has no penalty, and {exog.shape[1]:,} columns are many for so few rows. Use the logit, or "
+                f"insist with {spelled('penalty=None', r='penalty = NULL')}."
+            )
         else:
-            self.cross_fitted_, self.scorer_ = True, cross_fitted_ridge(exog, treatment, scaler, rng)
+            self.scorer_, self._linear = cross_fitted_ridge(exog, treatment, scaler, weights, rng)
+            self.cross_fitted_ = True
         return self
+
+    @property
+    def params(self) -> pd.Series:
+        """The intercept and the slopes, in the columns' own units. For the ridge, their mean over the folds."""
+        if self._linear is None or (coefficients := self._linear.unscaled()) is None:
+            raise AttributeError(f"The score's model, {self.describe()}, has no coefficients to show.")
+        return pd.Series(coefficients, ["Intercept", *self.names_])
 
     def logit(self, block: Block) -> FloatArray:
         """The log-odds of treatment for a block of rows, shape (rows,), whatever the `link`."""
@@ -111,17 +139,21 @@ class Propensity:
     def transform(self, exog: Block) -> FloatArray:
         """The scores of a block of rows, shape (rows, 1)."""
         logit = self.logit(exog)[:, None]
-        return logit if self.link == "logit" else expit(logit)
+        if self.as_probability or self.link == "probability":
+            return expit(logit)
+        return logit if self.link == "logit" else -np.sign(logit) * ndtri_exp(log_expit(-np.abs(logit)))
 
     def describe(self) -> str:
         """The fitted model, for a summary."""
-        built_in = "ridge logit" if self.cross_fitted_ else "logit"
+        built_in = "ridge logit" if self.cross_fitted_ else "probit" if self.link == "probit" else "logit"
         model = built_in if self.model is None else scikit_learn.model_name(self.model)
         if self.cross_fitted_:
             model = f"cross-fitted {model}"
         if self.on is not None:
             model += f" on {scikit_learn.model_name(self.on)}"
-        return model if self.link == "logit" else f"{model}, as a probability"
+        if np.ptp(self.sample_weight_[self.sample_weight_ > 0]):
+            model = f"survey-weighted {model}"
+        return model + ", as a probability" * (self.as_probability or self.link == "probability")
 
     def _fit_codes(self, exog: Matrix, treatment: BoolArray, rng: np.random.Generator) -> Matrix:
         if isinstance(self.on, str):

@@ -22,34 +22,35 @@ PRIOR_VARIANCES = 4.0 ** np.arange(-4, 7)
 
 
 def cross_fitted_ridge(
-    exog: Matrix, treatment: BoolArray, scaler: Scaler, rng: np.random.Generator
-) -> CrossFitted:
-    """Ridge logits on five folds of a bounded sample, with the penalty that predicts left-out rows best."""
+    exog: Matrix, treatment: BoolArray, scaler: Scaler, weights: FloatArray, rng: np.random.Generator
+) -> tuple[CrossFitted, LinearLogit]:
+    """Ridge logits on five folds of a bounded sample, and their mean. The penalty predicts left-out rows best."""
     hasher = RowHasher.fit(exog, rng)
     keys = hasher.all_keys(exog)
     rows, design = _training_sample(exog, treatment, scaler, keys)
-    treated, folds = treatment[rows], training_folds(keys[rows])
+    treated, counts, folds = treatment[rows], weights[rows], training_folds(keys[rows])
     models = [LogisticRegression(solver="newton-cg", warm_start=True) for _ in range(N_FOLDS)]
 
     def fit_folds(prior_variance: float, tolerance: float) -> FloatArray:
         strength = prior_variance / max(scaler.row_norm**2, 1)
         for fold, model in enumerate(models):
             model.set_params(**_ridge_prior(strength), tol=tolerance)
-            _fit(model, design[folds != fold], treated[folds != fold])
+            _fit(model, design[folds != fold], treated[folds != fold], counts[folds != fold])
         return np.array([np.r_[model.intercept_, model.coef_[0]] for model in models])
 
     best_loss, best = np.inf, PRIOR_VARIANCES[0]
     for prior_variance in PRIOR_VARIANCES:
         slopes = fit_folds(prior_variance, 1e-5)
         logit = (design @ slopes[:, 1:].T + slopes[:, 0])[np.arange(len(rows)), folds]
-        loss = np.logaddexp(0, np.where(treated, -logit, logit)).mean()
+        loss = np.average(np.logaddexp(0, np.where(treated, -logit, logit)), weights=counts)
         if loss >= best_loss:
             break
         best_loss, best = loss, prior_variance
     # Full convergence keeps rounding, such as that of other units, from reaching the matches.
     coefficients = fit_folds(best, 1e-11)
-    coefficients[:, 0] += _log_odds(treatment) - _log_odds(treated)
-    return CrossFitted(hasher, [LinearLogit(scaler, fold).logit for fold in coefficients])
+    coefficients[:, 0] += _log_odds(treatment, weights) - _log_odds(treated, counts)
+    by_fold = CrossFitted(hasher, [LinearLogit(scaler, fold).logit for fold in coefficients])
+    return by_fold, LinearLogit(scaler, coefficients.mean(axis=0))
 
 
 def _ridge_prior(variance: float) -> dict[str, float]:
@@ -78,15 +79,15 @@ def _training_sample(
     return rows, dense(design) if entries_a_row > n_columns / 3 else design
 
 
-def _fit(model: Any, design: Block, treated: BoolArray) -> None:
+def _fit(model: Any, design: Block, treated: BoolArray, counts: FloatArray) -> None:
     # One row of each arm at the medians keeps the intercept finite where a fold holds a whole arm.
     medians = np.zeros((2, design.shape[1]))
     stack = sparse.vstack if sparse.issparse(design) else np.vstack
     with warnings.catch_warnings():
         # The line search reports when it reaches the precision of a float, which is the aim.
         warnings.filterwarnings("ignore", "(?i).*line search")
-        model.fit(stack([design, medians]), np.r_[treated, False, True])
+        model.fit(stack([design, medians]), np.r_[treated, False, True], sample_weight=np.r_[counts, 1, 1])
 
 
-def _log_odds(treatment: BoolArray) -> float:
-    return float(np.log(treatment.sum() / (~treatment).sum()))
+def _log_odds(treatment: BoolArray, weights: FloatArray) -> float:
+    return float(np.log(weights[treatment].sum() / weights[~treatment].sum()))

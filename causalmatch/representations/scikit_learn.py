@@ -9,6 +9,7 @@ from scipy import sparse, special
 from sklearn import base
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import has_fit_parameter
 
 from causalmatch.contracts import Block, BoolArray, FloatArray, IntArray, Matrix
 from causalmatch.data.blocks import require_local, take_rows
@@ -79,14 +80,16 @@ def model_name(model: Any) -> str:
     return " + ".join(type(step).__name__ for step in steps)
 
 
-def fit_classifier(model: Any, exog: Matrix, treatment: BoolArray, rng: np.random.Generator) -> "_Fitted":
+def fit_classifier(
+    model: Any, exog: Matrix, treatment: BoolArray, rng: np.random.Generator, weights: FloatArray | None
+) -> "_Fitted":
     """A copy of the classifier, fitted on all rows."""
     require_local(exog, model_name(model))
-    return _Fitted.on(model, exog, treatment, _content_order(exog, treatment), rng)
+    return _Fitted.on(model, exog, treatment, _content_order(exog, treatment), rng, weights)
 
 
 def cross_fit_classifier(
-    model: Any, exog: Matrix, treatment: BoolArray, rng: np.random.Generator
+    model: Any, exog: Matrix, treatment: BoolArray, rng: np.random.Generator, weights: FloatArray | None
 ) -> CrossFitted:
     """Copies of the classifier, each fitted without one fold."""
     require_local(exog, model_name(model))
@@ -100,7 +103,9 @@ def cross_fit_classifier(
             f"{model_name(model)} can't be cross-fitted on {treatment.sum():,} treated and "
             f"{(~treatment).sum():,} control rows: one fold holds a whole arm. Leave model= out."
         )
-    return CrossFitted(hasher, [_Fitted.on(model, exog, treatment, rows, rng).logit for rows in samples])
+    return CrossFitted(
+        hasher, [_Fitted.on(model, exog, treatment, rows, rng, weights).logit for rows in samples]
+    )
 
 
 @dataclass(frozen=True)
@@ -111,7 +116,13 @@ class _Fitted:
 
     @classmethod
     def on(
-        cls, model: Any, exog: Matrix, treatment: BoolArray, rows: IntArray, rng: np.random.Generator
+        cls,
+        model: Any,
+        exog: Matrix,
+        treatment: BoolArray,
+        rows: IntArray,
+        rng: np.random.Generator,
+        weights: FloatArray | None = None,
     ) -> Self:
         model = seeded_clone(model, rng)
         takes_sparse = stays_sparse(model, exog)
@@ -122,12 +133,18 @@ class _Fitted:
                 "Pass sparse covariates and a model that accepts them, or use a built-in representation.",
             )
         fitted = cls(model, takes_sparse, len(rows))
-        model.fit(fitted.prepare(take_rows(exog, rows)), treatment[rows].astype(np.int64))
+        settings = {} if weights is None else {_weight_parameter(model): weights[rows]}
+        model.fit(fitted.prepare(take_rows(exog, rows)), treatment[rows].astype(np.int64), **settings)
         return fitted
 
     def prepare(self, block: Block) -> Any:
         """A copy in the storage of the fit."""
         return stored_copy(block, self.takes_sparse)
+
+    def unscaled(self) -> FloatArray | None:
+        """The intercept and the slopes, if the model is a bare logistic regression."""
+        bare = isinstance(self.model, LogisticRegression)
+        return np.r_[self.model.intercept_, self.model.coef_[0]] if bare else None
 
     def logit(self, block: Block) -> FloatArray:
         """The log-odds of treatment, or the margin of a classifier that gives no probabilities."""
@@ -142,6 +159,17 @@ class _Fitted:
 
 def _content_order(exog: Matrix, treatment: BoolArray) -> IntArray:
     return np.lexsort((treatment, row_keys(exog)))
+
+
+def _weight_parameter(model: Any) -> str:
+    if not has_fit_parameter(_last_step(model), "sample_weight"):
+        unweighted = spelled(
+            "Propensity(model=..., weighted=False)", r="weighted = FALSE in representation_spec()"
+        )
+        raise ValueError(
+            f"{model_name(model)} takes no survey weights. To fit it without them, use {unweighted}."
+        )
+    return f"{model.steps[-1][0]}__sample_weight" if isinstance(model, Pipeline) else "sample_weight"
 
 
 def _last_step(model: Any) -> Any:

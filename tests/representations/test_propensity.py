@@ -211,7 +211,7 @@ def test_a_classifier_without_probabilities_gives_its_margin():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"link": "probit"}, "link must be one of"),
+        ({"link": "cloglog"}, "link must be one of"),
         ({"penalty": "lasso"}, "penalty must be one of"),
         ({"model": LinearRegression()}, "classifier; got LinearRegression"),
         ({"model": LogisticRegression}, "must be an instance"),

@@ -26,7 +26,7 @@ Block: TypeAlias = FloatArray | sparse.csr_array
 """Some rows of covariates in float64, small enough to work on at once."""
 
 Matrix: TypeAlias = Any
-"""All rows of covariates, as stored: an array, a memmap, a CSR array or shards on a cluster.
+"""All rows of covariates, as stored: an array, a memmap, a CSR array, several side by side, or shards on a cluster.
 
 It may not fit in memory twice, so read it through `causalmatch.data.blocks`.
 """
@@ -302,6 +302,8 @@ class Sample:
     conditional : bool
         Whether the interval is for the effect in these rows, given their covariates.
     linearization : Linearization or None
+    sample_weight : (n,) floats or None
+        Survey weights with mean 1.
     """
 
     endog: FloatArray
@@ -320,6 +322,7 @@ class Sample:
     balanced: bool = False
     conditional: bool = False
     linearization: Linearization | None = None
+    sample_weight: FloatArray | None = None
 
     @cached_property
     def in_arm(self) -> BoolArray:

@@ -52,6 +52,7 @@ class DesignOptions:
     caliper_scale: str = "logit"
     max_distance: float | None = None
     trim: str | tuple[float, float] | None = None
+    block_weights: Mapping[str, float] | None = None
     sample_weight: Any = None
     treated: Any = None
     missing: str = "raise"
@@ -119,6 +120,15 @@ class DesignOptions:
             _check_limit(entry("caliper", name), width)
         if self.caliper_scale != "logit" and PROPENSITY not in (self.caliper or {}):
             raise ValueError(f"caliper_scale is for {entry('caliper', PROPENSITY)}, and there is none.")
+        if not isinstance(self.block_weights, Mapping | None):
+            raise ValueError(
+                f'block_weights must name its blocks, as in {{"text": 2}}; got {self.block_weights!r}.'
+            )
+        for name, weight in (self.block_weights or {}).items():
+            if isinstance(weight, bool) or not isinstance(weight, Real) or not 0 < float(weight) < np.inf:
+                raise ValueError(
+                    f"{entry('block_weights', name)} must be a finite number above 0; got {weight!r}."
+                )
         if self.max_distance is not None:
             _check_limit("max_distance", self.max_distance)
 

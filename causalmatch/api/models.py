@@ -10,10 +10,11 @@ import pandas as pd
 from causalmatch.api.pipeline import FitOptions, components, fit_effect, read_options, weigh
 from causalmatch.api.results import MatchingResults
 from causalmatch.contracts import Estimand, Matches, Origin
+from causalmatch.data.block_sources import BlockSource, block_sources, holds_blocks, new_rows, with_blocks
 from causalmatch.data.cohort import Cohort, outcome_column
 from causalmatch.data.formulas import FormulaSource, caller_namespace
 from causalmatch.data.rows import Rows
-from causalmatch.data.sources import Source, as_new_source, as_source
+from causalmatch.data.sources import Source, as_source
 from causalmatch.diagnostics.overlap import OverlapReport
 from causalmatch.exceptions import DataError, warn, within_memory
 from causalmatch.methods.study import WeightedStudy
@@ -35,6 +36,7 @@ class Design:
     ----------
     exog : (n, p) pandas or polars frame, array, memmap or sparse matrix, or a Dask array or frame
         Text and categorical columns are factors. An array is used in place, so don't change it afterwards.
+        A dict such as `{"table": frame, "text": matrix}` holds blocks, which get an equal say whatever their width.
     treatment : (n,) values of two levels
     representation : name or instance
         What distances are measured on. `cm.list_plugins()` has the names. Also takes a scikit-learn
@@ -63,6 +65,8 @@ class Design:
     trim : "both", "treated", "control", a number or a pair
         Leave out rows by their propensity score: those of the named arms that lie beyond the other arm's range,
         or all outside `(low, high)`. A number such as 0.1 stands for `(0.1, 0.9)`.
+    block_weights : mapping
+        How much each named block counts in squared distances, by default 1.
     sample_weight : column name, or (n,) survey weights
         Rows of weight 0 are left out.
     treated : the treated level, unless the treatment is 0/1 or boolean
@@ -90,6 +94,7 @@ class Design:
         caliper_scale: str = "logit",
         max_distance: float | None = None,
         trim: str | float | tuple[float, float] | None = None,
+        block_weights: Mapping[str, float] | None = None,
         sample_weight: Any = None,
         treated: Any = None,
         missing: str = "raise",
@@ -106,11 +111,17 @@ class Design:
         )
 
     @classmethod
-    def from_formula(cls, formula: str, data: Any, **options: Any) -> Self:
-        """Build from "treatment ~ covariates". Options that name columns are looked up in `data`."""
+    def from_formula(
+        cls, formula: str, data: Any, *, blocks: Mapping[str, Any] | None = None, **options: Any
+    ) -> Self:
+        """Build from "treatment ~ covariates". Options that name columns are looked up in `data`.
+
+        `blocks` adds covariates such as `{"text": matrix}`. The formula's own are then the block "table".
+        """
         settings = read_options(options)
         source = _formula_source(formula, data, caller_namespace(), settings, response_role="treatment")
-        return cls._of(weigh(Cohort.read(Rows.of(source), source.response(), settings), settings))
+        rows = Rows.of(with_blocks(source, blocks, settings.block_weights))
+        return cls._of(weigh(Cohort.read(rows, source.response(), settings), settings))
 
     @classmethod
     def _of(cls, weighted: WeightedStudy) -> Self:
@@ -179,9 +190,13 @@ class Design:
         return self._weighted.score.model
 
     @within_memory
-    def pairs(self) -> pd.DataFrame:
-        """The columns `unit`, `match`, `distance` and `weight`, in index labels. A unit's weights sum to 1."""
-        return pairs_table(self._weighted)
+    def pairs(self, *, columns: Any = None) -> pd.DataFrame:
+        """The columns `unit`, `match`, `distance` and `weight`, in index labels. A unit's weights sum to 1.
+
+        `columns` takes column names or values by row, and shows each for both rows, as "text_unit" and
+        "text_match". The name of a block of named counts shows each row's commonest.
+        """
+        return pairs_table(self._weighted, columns)
 
     @within_memory
     def matched_data(
@@ -194,9 +209,13 @@ class Design:
         return matched_table(self._weighted, weights, subclass, propensity)
 
     @within_memory
-    def balance(self) -> pd.DataFrame:
-        """Standardised differences, means, variance ratios and eCDF distances, before and after matching."""
-        return self._report.balance.copy()
+    def balance(self, *, block: str | None = None) -> pd.DataFrame:
+        """Standardised differences, means, variance ratios and eCDF distances, before and after matching.
+
+        A wide block has one line, with the p-values of a test that the arms are alike. `block` lists its columns.
+        """
+        report = self._report
+        return report.balance.copy() if block is None else report.balance_under(self._weighted.weights, block)
 
     def sample_sizes(self) -> pd.DataFrame:
         """Counts and effective sample sizes of each arm, before and after matching."""
@@ -270,7 +289,7 @@ class Design:
             raise ValueError(
                 "A trimmed design can't be extended: new rows move the common support. Build a new design on all rows."
             )
-        rows = Rows.of(as_new_source(exog, weighted.cohort.covariates), treatment)
+        rows = Rows.of(new_rows(exog, weighted.cohort.covariates), treatment)
         cohort = weighted.cohort.extended(rows, options, treatment, exact, sample_weight)
         if len(cohort.treatment) == self.nobs:
             raise DataError("There are no new rows.")
@@ -279,7 +298,15 @@ class Design:
     def with_options(self, **changes: Any) -> Self:
         """The same rows matched afresh under other options, such as another `representation` or `rng`."""
         fixed = sorted(
-            {"exact", "caliper", "sample_weight", "treated", "missing", "client"}.intersection(changes)
+            {
+                "exact",
+                "caliper",
+                "block_weights",
+                "sample_weight",
+                "treated",
+                "missing",
+                "client",
+            }.intersection(changes)
         )
         if fixed:
             raise ValueError(f"{fixed[0]} decides which data are read, so build a new design to change it.")
@@ -306,7 +333,8 @@ class Matching:
     treatment : (n,) values of two levels
     **options
         Those of `Design`: representation, estimand, n_neighbors, replace, method, exact, caliper,
-        caliper_units, caliper_scale, max_distance, trim, sample_weight, treated, missing, rng, n_jobs and client.
+        caliper_units, caliper_scale, max_distance, trim, block_weights, sample_weight, treated, missing, rng,
+        n_jobs and client.
 
     Examples
     --------
@@ -319,12 +347,25 @@ class Matching:
         self._read(endog, _source(exog, settings), treatment, settings)
 
     @classmethod
-    def from_formula(cls, formula: str, data: Any, *, treatment: Any, **options: Any) -> Self:
-        """Build from "outcome ~ covariates". `treatment` and other options that name columns are in `data`."""
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        *,
+        treatment: Any,
+        blocks: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> Self:
+        """Build from "outcome ~ covariates". `treatment` and other options that name columns are in `data`.
+
+        `blocks` is as in `Design.from_formula`.
+        """
         name = treatment if isinstance(treatment, str) else getattr(treatment, "name", None)
         settings, model = read_options(options), cls.__new__(cls)
         source = _formula_source(formula, data, caller_namespace(), settings, roles={name: "treatment"})
-        model._read(source.response(), source, treatment, settings)
+        model._read(
+            source.response(), with_blocks(source, blocks, settings.block_weights), treatment, settings
+        )
         return model
 
     def _read(self, endog: Any, source: Source, treatment: Any, options: DesignOptions) -> None:
@@ -372,7 +413,10 @@ def report_of(design: Design) -> DesignReport:
 
 
 def _source(exog: Any, options: DesignOptions) -> Source:
-    return as_source(exog) if options.client is None else options.client.source(exog)
+    if holds_blocks(exog):
+        return BlockSource(block_sources(exog, "exog"), options.block_weights)
+    source = as_source(exog) if options.client is None else options.client.source(exog)
+    return with_blocks(source, None, options.block_weights)
 
 
 def _formula_source(

@@ -73,7 +73,12 @@ def read_options(given: Mapping[str, Any]) -> DesignOptions:
     if given.get("client") is not None and not isinstance(given["client"], DaskBackend):
         given = {**given, "client": DaskBackend(Workers.of(given["client"]))}
     options = DesignOptions.read(given)
-    method, _ = components(options)
+    method, representation = components(options)
+    if options.block_weights and getattr(representation.instance, "scale", None) is None:
+        raise ValueError(
+            f"block_weights sets the blocks' scales, which the representation {representation.origin.name!r} "
+            'doesn\'t use. Leave it out, or choose one such as "rhpt" or "euclidean".'
+        )
     if options.estimand not in Traits.of(method.instance).estimands:
         cure = (
             'Overlap weights do: pass method="ipw".'
@@ -162,6 +167,7 @@ def as_sample(weighted: WeightedStudy, endog: FloatArray, groups: Any = None) ->
         strata_in_exog(cohort),
         Traits.of(weighted.method.instance).balances,
         linearization=weighting.linearization,
+        sample_weight=cohort.sample_weight,
     )
 
 

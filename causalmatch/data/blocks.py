@@ -2,13 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from functools import reduce
+from functools import partial, reduce
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
 
-from causalmatch.contracts import Block, FloatArray, IntArray, Matrix, Traits
+from causalmatch.contracts import Block, BoolArray, FloatArray, IntArray, Matrix, Traits
+from causalmatch.data.layout import SideBySide, join_columns, layout_of, parts_of
 from causalmatch.exceptions import DataError, require_memory
 from causalmatch.parallel import run_tasks, spans
 
@@ -63,7 +65,7 @@ class Sharded(ABC):
 
 def is_sparse(matrix: Matrix) -> bool:
     """Whether the blocks of a matrix are sparse, wherever it lives."""
-    return matrix.nnz is not None if isinstance(matrix, Sharded) else sparse.issparse(matrix)
+    return matrix.nnz is not None if isinstance(matrix, Sharded | SideBySide) else sparse.issparse(matrix)
 
 
 def map_blocks(
@@ -129,8 +131,10 @@ def map_columns(
 ) -> Iterator[Result]:
     """Yield `function(band)` for consecutive bands of whole columns, for statistics such as medians.
 
-    A band is a float64 array in column order, or a CSC array if the matrix is sparse.
+    A band is a float64 array in column order, or a CSC array if the columns are stored sparse.
     """
+    if isinstance(matrix, SideBySide):
+        return chain.from_iterable(map_columns(function, part, n_jobs=n_jobs) for part in matrix.parts)
     if sparse.issparse(matrix):
         return iter([function(sparse.csc_array(matrix, dtype=np.float64))])
     if isinstance(matrix, Sharded):
@@ -159,6 +163,8 @@ def take_rows(matrix: Matrix, rows: IntArray | slice) -> Block:
     """Some rows in float64, sparse if the matrix is. They may be a view, so don't write to them."""
     if isinstance(matrix, Sharded):
         return matrix.take_rows(np.arange(matrix.shape[0])[rows])
+    if isinstance(matrix, SideBySide):
+        return join_columns([take_rows(part, rows) for part in matrix.parts])
     if sparse.issparse(matrix):
         return sparse.csr_array(matrix[rows], dtype=np.float64)
     return np.ascontiguousarray(matrix[rows], dtype=np.float64)
@@ -201,6 +207,46 @@ def take_columns(matrix: Matrix, columns: IntArray) -> FloatArray:
     return np.vstack(list(map_blocks(lambda block: dense(block[:, columns]), matrix)))
 
 
+def add_columns(
+    function: Callable[..., Block],
+    matrix: Matrix,
+    *aligned: Any,
+    beside: IntArray | None = None,
+    width: int = 0,
+) -> Matrix:
+    """The matrix, followed by the columns that `function` gives for each block of rows, as in `map_rows`.
+
+    Among declared blocks, each joins that of its entry in `beside`, or else all form a new table.
+    """
+    if isinstance(matrix, Sharded):
+        return map_rows(partial(_with_columns, function), matrix, *aligned, width=width)
+    added, layout = map_rows(function, matrix, *aligned, width=width), layout_of(matrix)
+    if layout is not None:
+        layout = (
+            layout.with_table(added.shape[1])
+            if beside is None
+            else layout.take(np.append(np.arange(matrix.shape[1]), beside))
+        )
+    return SideBySide([matrix, added], layout)
+
+
+def keep_columns(matrix: Matrix, kept: BoolArray) -> Matrix:
+    """The columns that `kept` marks. Only the parts that lose some are copied."""
+    parts, start = [], 0
+    for part in parts_of(matrix):
+        columns, start = np.flatnonzero(kept[start : start + part.shape[1]]), start + part.shape[1]
+        if len(columns) == part.shape[1]:
+            parts.append(part)
+        elif len(columns):
+            parts.append(map_rows(partial(_some_columns, columns), part))
+    layout = layout_of(matrix)
+    return (
+        parts[0]
+        if layout is None and len(parts) == 1
+        else SideBySide(parts, layout and layout.take(np.flatnonzero(kept)))
+    )
+
+
 def as_accepted(matrix: Matrix, instance: object) -> Matrix:
     """The covariates as stored, or dense for a representation, method or estimator that takes nothing else."""
     return matrix if Traits.of(instance).accepts_sparse else dense_whole(matrix, type(instance).__name__)
@@ -211,6 +257,14 @@ def read_only(array: np.ndarray) -> np.ndarray:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def _with_columns(function: Callable[..., Block], block: Block, *parts: Any) -> Block:
+    return join_columns([block, function(block, *parts)])
+
+
+def _some_columns(columns: IntArray, block: Block) -> Block:
+    return block[:, columns]
 
 
 def _rows_per_block(matrix: Matrix, width: int) -> int:

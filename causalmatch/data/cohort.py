@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from causalmatch.contracts import BoolArray, FloatArray, IntArray
+from causalmatch.data.block_sources import new_rows
 from causalmatch.data.blocks import dense, read_only, take_columns, take_rows
 from causalmatch.data.frames import as_days, as_numbers, as_typed, holds_times, listed, refuse_respellings
 from causalmatch.data.rows import JoinedSource, Rows
-from causalmatch.data.sources import Covariates, as_new_source
+from causalmatch.data.sources import Covariates
 from causalmatch.exceptions import DataError, entry, spelled, warn, within_memory
 from causalmatch.options import PROPENSITY, Days, DesignOptions
 
@@ -182,7 +183,7 @@ class Cohort:
         """The constraints of new rows. Their strata keep the numbers that they have here."""
         tables = {}
         if options.exact is not None or options.caliper:
-            rows = Rows.of(as_new_source(exog, self.covariates))
+            rows = Rows.of(new_rows(exog, self.covariates))
             tables = self._new_constraint_tables(rows, options)
             rows.complete(tables.values(), "raise")
         if "exact" in tables:

@@ -11,6 +11,7 @@ from scipy import sparse
 from causalmatch.contracts import BoolArray, Matrix
 from causalmatch.data.blocks import Sharded, dense_whole, read_only
 from causalmatch.data.frames import as_frame, counted, is_labelled, listed
+from causalmatch.data.layout import SideBySide
 from causalmatch.data.sources import Covariates, Gaps, Source
 from causalmatch.exceptions import DataError, check_choice, require_memory, spelled, warn
 
@@ -163,10 +164,7 @@ class JoinedSource(Source):
         self._sources = earlier.source, later.source
         if earlier.source.data is not None and later.source.data is not None:
             self.data = pd.concat([earlier.source.data, later.source.data]).set_axis(self.index)
-        supplied = later.source.data
-        added = covariates.encode(
-            later.source.read(later.kept).matrix if supplied is None else supplied[later.kept]
-        )
+        added = covariates.encode(later.source.supplied(later.kept))
         self._covariates = replace(covariates, matrix=_stack(covariates.matrix, added))
 
     def gaps(self) -> Gaps:
@@ -184,6 +182,8 @@ class JoinedSource(Source):
 def _stack(earlier: Matrix, later: Matrix) -> Matrix:
     if isinstance(earlier, Sharded):
         return earlier.joined(later)
+    if isinstance(earlier, SideBySide):
+        return SideBySide(list(map(_stack, earlier.parts, later.parts)), earlier.layout)
     if sparse.issparse(earlier):
         return sparse.vstack([earlier, sparse.csr_array(later)], format="csr")
     later = dense_whole(later, "a design on dense covariates") if sparse.issparse(later) else later

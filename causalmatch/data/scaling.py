@@ -11,6 +11,7 @@ from scipy import sparse
 from causalmatch.compiled import compiled
 from causalmatch.contracts import Block, FloatArray, IntArray, Matrix
 from causalmatch.data.blocks import dense, map_columns
+from causalmatch.data.layout import Layout, layout_of
 from causalmatch.exceptions import DataError, check_choice
 
 Scale: TypeAlias = Literal["auto", "sd"] | None
@@ -52,15 +53,20 @@ class Scaler:
 
         "sd" divides by the standard deviation. That inflates rare words and pixels, so "auto" divides by
         at least half the median of the non-zero absolute deviations. None neither centres nor scales.
+
+        Declared blocks get a total variance in proportion to their weights, whatever their widths.
         """
         check_scale(scale)
         if matrix.shape[0] == 0:
             raise DataError("The covariates have no rows to take centres and scales from.")
-        median, excess, sd, deviation = np.hstack(list(map_columns(_band_statistics, matrix, n_jobs=n_jobs)))
+        bands = map_columns(_band_statistics, matrix, n_jobs=n_jobs)
+        median, excess, sd, deviation, off_median = np.hstack(list(bands))
         if scale is None:
             return cls(median, np.ones_like(sd), median, sd**2, median + excess)
         divisor = sd if scale == "sd" else np.maximum(sd, deviation / 2)
         factor = np.divide(1, divisor, out=np.zeros_like(sd), where=sd > ROUNDING * np.abs(median))
+        if (layout := layout_of(matrix)) is not None:
+            factor = _by_block(factor, sd, off_median, layout, whole=scale == "auto")
         return cls(median, factor, -excess * factor, (sd * factor) ** 2, np.zeros_like(sd))
 
     def shift(self, block: Block) -> Block:
@@ -86,8 +92,8 @@ class Scaler:
         return float(np.sqrt(np.sum(self.variance + self.mean**2)))
 
 
-def _band_statistics(band: Any) -> FloatArray:
-    """Rows of medians, means less medians, SDs, and medians of the non-zero absolute deviations."""
+def sorted_entries(band: Any) -> tuple[FloatArray, IntArray]:
+    """The non-zero values of a band, sorted within each column, and where each column's begin and end."""
     if isinstance(band, np.ndarray):
         stored = band.T != 0
         nonzero, ends = band.T[stored], np.cumsum([0, *map(np.count_nonzero, stored)])
@@ -97,8 +103,32 @@ def _band_statistics(band: Any) -> FloatArray:
     # Sums run over sorted values, so neither row order nor storage changes a bit of the result.
     for start, stop in pairwise(ends.tolist()):
         nonzero[start:stop].sort()
-    statistics = np.zeros((4, band.shape[1]))
-    _fill_statistics(nonzero, ends.astype(np.int64), band.shape[0], statistics)
+    return nonzero, ends.astype(np.int64)
+
+
+def _by_block(
+    factor: FloatArray, sd: FloatArray, off_median: FloatArray, layout: Layout, *, whole: bool
+) -> FloatArray:
+    """Give each block its say. That of the widest table, or else of the narrowest block, stays as it is."""
+    factor, totals = factor.copy(), np.zeros(len(layout.blocks))
+    for number, block in enumerate(layout.blocks):
+        columns = np.flatnonzero((layout.of_column == number) & (factor > 0))
+        # Scaling an embedding's columns one by one would flatten its spectrum. Counts and pixels have no such.
+        if whole and not block.is_table and 2 * off_median[columns].sum() > len(columns):
+            factor[columns] = 1 / np.sqrt(np.mean(np.square(sd[columns])))
+        totals[number] = np.sum(np.square(sd[columns] * factor[columns])) / block.weight
+    tables = totals[[block.is_table for block in layout.blocks]]
+    unit = tables.max(initial=0) or totals[totals > 0].min(initial=np.inf)
+    return (
+        factor
+        * np.sqrt(np.divide(unit, totals, out=np.zeros_like(totals), where=totals > 0))[layout.of_column]
+    )
+
+
+def _band_statistics(band: Any) -> FloatArray:
+    """Rows of medians, means less medians, SDs, medians of the non-zero absolute deviations, and their shares."""
+    statistics = np.zeros((5, band.shape[1]))
+    _fill_statistics(*sorted_entries(band), band.shape[0], statistics)
     return statistics
 
 
@@ -115,7 +145,7 @@ def _fill_statistics(nonzero: FloatArray, ends: IntArray, n_rows: int, statistic
             squares += (value - median) * (value - median)
             n_below += value < median
             n_above += value > median
-        statistics[0, column] = median
+        statistics[0, column], statistics[4, column] = median, (n_below + n_above) / n_rows
         if n_below + n_above == 0:
             continue
         statistics[1, column] = total / n_rows

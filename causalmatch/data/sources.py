@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, TypeAlias
 
@@ -76,6 +76,8 @@ class Covariates:
         The columns that `encode` reads, if it finds them by name.
     complements : mapping
         For each column that stands for a factor with two levels, the name of the other level.
+    blocks : mapping
+        If they were supplied in blocks, the same for each, without its matrix.
     """
 
     matrix: Matrix
@@ -83,6 +85,11 @@ class Covariates:
     encode: Callable[[Any], Matrix]
     inputs: Sequence[Hashable] | None = None
     complements: Mapping[str, str] = field(default_factory=dict)
+    blocks: Mapping[str, "Covariates"] = field(default_factory=dict)
+
+    def block(self, name: str) -> "Covariates":
+        """One of the `blocks`, with its matrix."""
+        return replace(self.blocks[name], matrix=self.matrix.parts[list(self.blocks).index(name)])
 
     def with_every_level(self) -> tuple[Matrix, list[str]]:
         """The matrix and its names, with both levels of each two-level factor, as a balance table lists them."""
@@ -134,6 +141,10 @@ class Source(ABC):
         For matching, a factor gets a column for each level, so that all levels are equally far apart, or one
         column if it has only two. For regression, `drop_first` leaves out each factor's first level.
         """
+
+    def supplied(self, kept: BoolArray) -> Any:
+        """The `kept` rows in a form that `Covariates.encode` takes."""
+        return self.read(kept).matrix if self.data is None else self.data[kept]
 
     def fetch(self, value: Any) -> Any:
         """Values by row in memory. A lazy index that repeats, as partitions' own do, counts as no labels."""

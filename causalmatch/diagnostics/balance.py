@@ -18,6 +18,9 @@ THRESHOLD = 0.1
 LARGEST_RATIO = 2.0
 NAMED_IN_HEADLINE = 3
 MANY_COVARIATES = 20
+TESTS = ["pvalue_before", "pvalue_after"]
+STATISTICS = ("smd", "mean_treated", "mean_control", "variance_ratio", "ecdf_mean", "ecdf_max")
+COLUMNS = [*(f"{name}_{stage}" for name in STATISTICS for stage in ("before", "after")), "smd_chance"]
 
 
 # A variance below this share of the mean square is what rounding leaves of a zero.
@@ -90,12 +93,8 @@ def balance_table(
     mean, largest = np.concatenate(list(bands)).transpose(1, 2, 0)
     statistics["ecdf_mean"] = np.where(moments.two_valued, largest, mean) * (moments.span > 0)
     statistics["ecdf_max"] = largest * (moments.span > 0)
-    columns = {
-        f"{name}_{stage}": values
-        for name, pair in statistics.items()
-        for stage, values in zip(("before", "after"), pair, strict=True)
-    }
-    return pd.DataFrame(columns | {"smd_chance": chance}, index=pd.Index(names, name="covariate"))
+    values = np.vstack([*(statistics[name] for name in STATISTICS), chance]).T
+    return pd.DataFrame(values, pd.Index(names, name="covariate"), COLUMNS)
 
 
 def effective_sizes(treatment: BoolArray, weights: FloatArray, sample_weight: FloatArray) -> pd.DataFrame:
@@ -114,10 +113,18 @@ def effective_sizes(treatment: BoolArray, weights: FloatArray, sample_weight: Fl
     )
 
 
+def wide_lines(table: pd.DataFrame) -> pd.Series:
+    """Marks the rows of a balance table that stand for a whole block."""
+    return table.reindex(columns=TESTS).notna().any(axis=1)
+
+
 def worst_rows(table: pd.DataFrame, limit: int) -> pd.DataFrame:
-    """The `limit` rows of a balance table with the largest imbalance after matching, worst first."""
+    """The `limit` rows of a balance table with the largest imbalance after matching, worst first.
+
+    The lines of wide blocks come before all.
+    """
     # Rounding keeps tied rows, such as the two levels of a factor, in the table's order.
-    size = table["smd_after"].abs().round(6).to_numpy()
+    size = table["smd_after"].abs().round(6).mask(wide_lines(table), np.inf).to_numpy()
     return table.iloc[np.argsort(-size, kind="stable")[:limit]]
 
 
@@ -207,10 +214,7 @@ def _reference_sd(moments: Moments, estimand: Estimand) -> FloatArray:
     """The unmatched SD of the target arm. Both arms are pooled for the ATE and the ATO, and where that SD is 0."""
     treated, control = moments.variance[:2]
     pooled = (treated + control) / 2
-    target = {
-        "att": treated,
-        "atc": control,
-    }.get(estimand, pooled)
+    target = {"att": treated, "atc": control}.get(estimand, pooled)
     return np.sqrt(np.where(target > 0, target, pooled))
 
 

@@ -11,6 +11,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 from causalmatch.contracts import Block, BoolArray, Estimand, FloatArray, IntArray, Matrix
 from causalmatch.data.blocks import is_sparse, map_blocks, take_rows
+from causalmatch.data.layout import SideBySide, layout_of
+from causalmatch.data.outliers import Outliers
 from causalmatch.data.randomness import Shuffle, by_fold
 from causalmatch.data.scaling import Scaler
 from causalmatch.exceptions import spelled
@@ -166,12 +168,13 @@ def _held_out_logit(matrix: Matrix, treatment: BoolArray, *, n_jobs: int | None)
     base = np.full(len(treatment), special.logit(treatment.mean()))
     if min(treatment.sum(), (~treatment).sum()) < N_FOLDS:
         return base
+    matrix = Outliers.find(matrix, n_jobs=n_jobs).widen(matrix)
     shuffle = Shuffle.of(matrix, treatment, n_jobs=n_jobs)
     width = matrix.nnz / matrix.shape[0] if is_sparse(matrix) else matrix.shape[1]
     limit = int(np.clip(VALUES_PER_ARM / max(width, 1), *ROWS_PER_ARM))
     sampled, folds = shuffle.subsample(2 * limit, shuffle.rank < limit), shuffle.folds(N_FOLDS)
     block, treated = take_rows(matrix, sampled), treatment[sampled]
-    scaler = Scaler.fit(block)
+    scaler = Scaler.fit(SideBySide([block], layout_of(matrix)))
     if not scaler.factor.any():
         return base
     models = [

@@ -9,13 +9,14 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, is_classifier
 
 from causalmatch.contracts import ArmTerms, Block, Estimate, FloatArray, IntArray, Matrix, Sample
-from causalmatch.data.blocks import dense, map_rows, sum_blocks
+from causalmatch.data.blocks import add_columns, dense, sum_blocks
 from causalmatch.data.randomness import group_keys, row_keys
 from causalmatch.data.scaling import Scaler
 from causalmatch.estimators.reweighting import with_balance, with_survey_correction
 from causalmatch.inference.estimates import satterthwaite
-from causalmatch.learners.blend import BLENDS, fit_blend
+from causalmatch.learners.blend import BLENDS
 from causalmatch.learners.least_squares import fit_least_squares
+from causalmatch.learners.recoding import RecodedRegression
 from causalmatch.learners.regression import OutcomeFit, Regression
 from causalmatch.learners.scikit_learn import fit_regressor
 
@@ -72,10 +73,10 @@ class BiasCorrected:
             fit = replace(self.regress(stratified, rng).evaluate(stratified), model=fit.model)
         return corrected_estimate(sample, fit, weights)
 
-    def regress(self, sample: Sample, rng: np.random.Generator) -> Regression:
+    def regress(self, sample: Sample, rng: np.random.Generator) -> Regression | RecodedRegression:
         """Fit any outcome model but "ols". The result doesn't depend on the matches or the estimand."""
         if isinstance(self.outcome_model, str):
-            return fit_blend(self.outcome_model, sample)
+            return RecodedRegression.fit(self.outcome_model, sample)
         return fit_regressor(self.outcome_model, sample, rng)
 
 
@@ -110,9 +111,7 @@ def _influence(
     target, in_arm, means, errors = sample.target, sample.in_arm, fit.means, fit.residuals
     if fit.shared_error is not None:
         means, errors = means - fit.shared_error, errors + fit.shared_error[in_arm]
-    if fit.implied_weights is not None:
-        weights = weights + fit.implied_weights
-    else:
+    if fit.implied_weights is None:
         # The weights have a fixed total, so a constant error cancels. Survey weights can make it large.
         offsets, errors = _centre(errors, sample.in_arm * (weights - target)[:, None].clip(0))
         means = means + offsets
@@ -122,8 +121,12 @@ def _influence(
         if sample.conditional
         else np.where(in_arm, sample.endog[:, None], means) - arm_means
     )
-    borrowed = weights - target
-    influence = target[:, None] * deviations + in_arm * np.where(borrowed != 0, borrowed * errors, 0)[:, None]
+    borrowed = in_arm * (weights - target)[:, None] + (
+        0 if fit.implied_weights is None else fit.implied_weights
+    )
+    influence = target[:, None] * deviations + np.where(borrowed != 0, borrowed * errors[:, None], 0)
+    if fit.implied_weights is not None:
+        weights = weights + fit.implied_weights[in_arm] - fit.implied_weights[~in_arm]
     if sample.linearization is not None and not sample.conditional:
         influence += sample.linearization.target_terms(
             sample, means - np.average(means, axis=0, weights=target)
@@ -179,7 +182,7 @@ def _with_strata(sample: Sample) -> Matrix | None:
         table = (sums / np.bincount(strata)[:, None]).round(8)
     else:
         return None
-    return map_rows(partial(_widen, table), sample.exog, strata, width=table.shape[1])
+    return add_columns(partial(_rows_of, table), sample.exog, strata, width=table.shape[1])
 
 
 def _sums(scaler: Scaler, n_strata: int, block: Block, strata: IntArray) -> FloatArray:
@@ -189,7 +192,5 @@ def _sums(scaler: Scaler, n_strata: int, block: Block, strata: IntArray) -> Floa
     return dense(members @ scaler.shift(block))
 
 
-def _widen(table: FloatArray, block: Block, strata: IntArray) -> Block:
-    if isinstance(block, np.ndarray):
-        return np.hstack([block, table[strata]])
-    return sparse.hstack([block, sparse.csr_array(table[strata])], format="csr")
+def _rows_of(table: FloatArray, block: Block, strata: IntArray) -> Block:
+    return table[strata]

@@ -11,6 +11,7 @@ from scipy.linalg import cho_solve, cholesky, lapack
 
 from causalmatch.contracts import Block, FloatArray, IntArray
 from causalmatch.data.blocks import dense, take_rows
+from causalmatch.data.layout import table_columns
 from causalmatch.data.scaling import Scaler
 from causalmatch.learners.training import Training, suspected_confounders
 
@@ -52,6 +53,8 @@ class Kernel:
         Keep the first two parts only.
     suspected, curved : ints
         The columns of the second and third parts.
+    suspect_factors : floats
+        Give a suspected column of a wide block, which counts for little in distances, the scale of a table's.
     variances : (parts, 2) floats
         Of each part in each arm.
     noise : (2,) floats
@@ -63,6 +66,7 @@ class Kernel:
     linear: bool
     suspected: IntArray
     curved: IntArray
+    suspect_factors: FloatArray
     variances: FloatArray
     noise: FloatArray
     optimism: FloatArray
@@ -71,8 +75,11 @@ class Kernel:
     def fit(cls, training: Training, *, linear: bool) -> Self:
         """Tune the variances on a pilot sample of each arm."""
         pilots = [training.subsample(PILOT_ROWS, rows) for rows in training.in_arm.T]
-        curved = np.arange(0) if linear else _curved_columns(take_rows(training.exog, np.concatenate(pilots)))
-        untuned = cls(training.scaler, linear, suspected_confounders(training), curved, *np.ones((3, 0)))
+        curved = np.flatnonzero(table_columns(training.exog) & (not linear))
+        curved = curved[_curved_columns(take_rows(training.exog, np.concatenate(pilots))[:, curved])]
+        suspected, in_table = suspected_confounders(training), table_columns(training.exog)
+        factors = np.where(in_table[suspected], 1, training.scaler.variance[suspected] ** -0.5)
+        untuned = cls(training.scaler, linear, suspected, curved, factors, *np.ones((3, 0)))
         tuned = np.column_stack([untuned._tune(training, rows) for rows in pilots])
         return replace(untuned, variances=tuned[:-2], noise=tuned[-2], optimism=tuned[-1])
 
@@ -80,6 +87,7 @@ class Kernel:
         """Scale a block so that the mean squared distance from the centre is 1."""
         scaled = self.scaler.shift(block)
         suspects, curves = dense(scaled[:, self.suspected]), _curves(dense(scaled[:, self.curved]))
+        suspects *= self.suspect_factors
         bends = suspects[:, :0] if self.linear else _curves(suspects, degree=4)
         suspects = np.hstack([suspects / np.sqrt(max(len(self.suspected), 1)), bends])
         scaled /= self.scaler.row_norm or 1.0

@@ -57,7 +57,7 @@ def fit_least_squares(sample: Sample) -> OutcomeFit:
         means,
         np.where(sample.treatment, arms[1].residuals, arms[0].residuals),
         "least squares",
-        implied_weights=arms[0].implied_weights + arms[1].implied_weights,
+        implied_weights=np.column_stack([arm.implied_weights for arm in arms]),
     )
 
 

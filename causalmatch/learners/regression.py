@@ -51,8 +51,8 @@ class OutcomeFit:
         Out-of-sample residuals in each row's own arm. They measure the noise.
     description : str
         The model in a few words, for the summary.
-    implied_weights : (n,) floats, optional
-        What each outcome adds to `N` times its arm's mean through an in-sample fit, on top of its weight.
+    implied_weights : (n, 2) floats, optional
+        What each outcome adds to `N` times each arm's mean through an in-sample fit, on top of its weight.
     bias_covariance : (2, 2) floats
         Of the bias that the model's errors leave in the two arms' means.
     shared_error : (n, 2) floats, optional

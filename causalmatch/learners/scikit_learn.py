@@ -11,7 +11,7 @@ from sklearn.dummy import DummyRegressor
 from sklearn.utils import get_tags
 
 from causalmatch.contracts import Block, BoolArray, FloatArray, Matrix, Sample
-from causalmatch.data.blocks import dense, require_local, take_rows
+from causalmatch.data.blocks import dense, is_sparse, require_local, take_rows
 from causalmatch.data.scaling import Scaler
 from causalmatch.exceptions import require_memory
 from causalmatch.learners.regression import CrossFit, Regression
@@ -55,7 +55,7 @@ def seeded_clone(model: Any, rng: np.random.Generator) -> Any:
 
 def stays_sparse(model: Any, matrix: Matrix) -> bool:
     """Whether the matrix is sparse, and the model takes that."""
-    return sparse.issparse(matrix) and isinstance(model, BaseEstimator) and get_tags(model).input_tags.sparse
+    return is_sparse(matrix) and isinstance(model, BaseEstimator) and get_tags(model).input_tags.sparse
 
 
 def stored_copy(block: Block, as_sparse: bool) -> Any:

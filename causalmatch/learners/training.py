@@ -44,9 +44,6 @@ class Training(Shuffle):
         scale = float(centred.std()) or 1.0
         shuffle = Shuffle.of(sample.exog, treatment, sample.endog, n_jobs=n_jobs)
         scaler = Scaler.fit(sample.exog, n_jobs=n_jobs)
-        limits = float(sample.endog.min()), float(sample.endog.max())
-        if not np.isin(sample.endog, limits).all():
-            limits = -np.inf, np.inf
         return cls(
             treatment,
             shuffle.pattern,
@@ -55,7 +52,7 @@ class Training(Shuffle):
             centred / scale,
             centres,
             scale,
-            limits,
+            outcome_limits(sample.endog),
             scaler,
             n_jobs,
         )
@@ -70,6 +67,12 @@ class Training(Shuffle):
         """Equal for rows with equal covariates, arm and outcome."""
         outcome = np.unique(self.endog, return_inverse=True)[1]
         return np.unique((self.pattern * len(outcome) + outcome) * 2 + self.treatment, return_inverse=True)[1]
+
+
+def outcome_limits(endog: FloatArray) -> tuple[float, float]:
+    """The outcome's two values if it has only two, and otherwise no bounds."""
+    limits = float(endog.min()), float(endog.max())
+    return limits if np.isin(endog, limits).all() else (-np.inf, np.inf)
 
 
 def group_means(values: FloatArray, groups: IntArray) -> FloatArray:

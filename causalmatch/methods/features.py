@@ -18,7 +18,9 @@ from causalmatch.data.blocks import (
     sum_blocks,
     take_rows,
 )
-from causalmatch.data.scaling import ROUNDING
+from causalmatch.data.layout import Layout, layout_of
+from causalmatch.data.outliers import Outliers
+from causalmatch.data.scaling import ROUNDING, Scaler
 
 LINEAR, SQUARE, STEP, POINT = range(4)
 QUANTILES = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
@@ -66,6 +68,7 @@ class Penalty:
 class Features:
     """Each column that varies and, if it has more than two values, its `shapes`: square, quantiles and point masses.
 
+    A column that far values rule has a copy without them, and the columns of a wide block have no shapes.
     The matrix `Φ` of all rows is kept if it is small and local, and is otherwise made again block by block.
     """
 
@@ -80,6 +83,7 @@ class Features:
         *,
         shapes: bool = True,
     ) -> None:
+        matrix = Outliers.find(matrix, n_jobs=n_jobs).widen(matrix)
         shares = np.array([sample_weight * ~treatment, sample_weight * treatment, target, sample_weight])
         shares /= shares.sum(axis=1, keepdims=True)
         sizes = 1 / np.square(shares[:2]).sum(axis=1)
@@ -88,8 +92,12 @@ class Features:
         table = np.concatenate(columns)
         table["column"] = np.repeat(np.arange(len(columns)), list(map(len, columns)))
         table = table[(table["kind"] == LINEAR) | shapes]
-        table, prior = _choose(table[np.argsort(table["kind"], kind="stable")], sizes)
-        self._penalty = partial(_penalty, table, prior, sizes.min())
+        parts = [table[np.argsort(table["kind"], kind="stable")]]
+        if (layout := layout_of(matrix)) is not None:
+            parts = _by_block(parts[0], layout, Scaler.fit(matrix, n_jobs=n_jobs))
+        # Each block has a prior and a tolerance of its own, so a wide one loosens no other's balance.
+        self._parts, self._size = [_choose(part, sizes) for part in parts], sizes.min()
+        table = np.concatenate([part for part, _ in self._parts])
         self._expand, self._matrix, self._width, self._n_jobs = (
             partial(_expand, table),
             matrix,
@@ -105,7 +113,7 @@ class Features:
 
     def penalty(self, n_donors: float) -> Penalty:
         """The cost of the slopes, for an arm whose weights start with the effective size `n_donors`."""
-        return self._penalty(n_donors)
+        return Penalty(*np.hstack([_penalty(*part, self._size, n_donors) for part in self._parts]))
 
     def times(self, slopes: FloatArray) -> FloatArray:
         """`Φ λ`, shape (n,)."""
@@ -247,6 +255,21 @@ def _quantiles(mass: FloatArray, levels: Any) -> IntArray:
     return np.searchsorted(np.cumsum(mass), [levels - SLACK, levels + SLACK])
 
 
+def _by_block(table: np.ndarray, layout: Layout, scaler: Scaler) -> list[np.ndarray]:
+    """The features of each block. Those of a wide one are its columns, on the scale that distances give them."""
+    parts = []
+    for number, block in enumerate(layout.blocks):
+        part = table[
+            (layout.of_column[table["column"]] == number) & (block.is_table | (table["kind"] == LINEAR))
+        ]
+        if not block.is_table:
+            ratios = scaler.factor[part["column"]] / part["factor"]
+            for name, power in {"factor": 1, "gap": 1, "sd": 1, "variance": 2}.items():
+                part[name] *= ratios**power
+        parts.append(part)
+    return parts
+
+
 def _choose(table: np.ndarray, sizes: FloatArray) -> tuple[np.ndarray, FloatArray]:
     """The features worth balancing, and the prior variance of the outcome's slope on each, over the noise.
 
@@ -266,8 +289,8 @@ def _choose(table: np.ndarray, sizes: FloatArray) -> tuple[np.ndarray, FloatArra
     return table, prior
 
 
-def _penalty(table: np.ndarray, prior: FloatArray, size: float, n_donors: float) -> Penalty:
-    """The ridge that minimises the expected squared error of a weighted mean.
+def _penalty(table: np.ndarray, prior: FloatArray, size: float, n_donors: float) -> FloatArray:
+    """The rows of a `Penalty`, with the ridge that minimises the expected squared error of a weighted mean.
 
     That is the mean's noise over the prior (Ben-Michael, Feller, Hirshberg and Zubizarreta 2021). Shapes are
     judged by the `size` of the smaller arm, which can't show them any better.
@@ -278,4 +301,4 @@ def _penalty(table: np.ndarray, prior: FloatArray, size: float, n_donors: float)
     tolerance = np.where(
         linear, TOLERANCE * max(1, ROWS_PER_COLUMN * linear.sum() / size) * table["sd"], np.inf
     )
-    return Penalty(ridge, np.minimum(ridge, table["sd"] ** 2 / (STEEPNESS * size)), tolerance / ridge)
+    return np.array([ridge, np.minimum(ridge, table["sd"] ** 2 / (STEEPNESS * size)), tolerance / ridge])

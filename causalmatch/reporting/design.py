@@ -9,20 +9,23 @@ import pandas as pd
 
 from causalmatch.contracts import DISTRIBUTION, TARGET_ARMS, FloatArray, Traits
 from causalmatch.data.frames import listed
+from causalmatch.data.layout import table_columns
 from causalmatch.diagnostics.balance import (
     NAMED_IN_HEADLINE,
     THRESHOLD,
-    balance_table,
     balance_verdict,
     effective_sizes,
     named_worst,
     weighted_moments,
+    wide_lines,
     worst_rows,
 )
 from causalmatch.diagnostics.overlap import Overlap, OverlapReport, assess_overlap
 from causalmatch.exceptions import DataError, spelled, warn
 from causalmatch.methods.study import WeightedStudy
 from causalmatch.options import PROPENSITY
+from causalmatch.reporting.blocks import block_facts, cohort_balance, tables_by_block, wide_verdicts
+from causalmatch.reporting.hard_columns import far_value_notes, level_facts, level_notes, one_arm_levels
 from causalmatch.reporting.summary import Summary
 
 SUMMARY_COVARIATES = 25
@@ -80,19 +83,10 @@ class DesignReport:
         for note in self._loss_notes():
             warn(f"{note} Lost: {self._lost_units()}.")
 
-    def balance_under(self, weights: FloatArray) -> pd.DataFrame:
-        """The balance table of any weights of the analysed rows."""
-        cohort, options = self.weighted.cohort, self.weighted.options
-        matrix, names = cohort.covariates.with_every_level()
-        return balance_table(
-            matrix,
-            names,
-            cohort.treatment,
-            options.estimand,
-            weights,
-            cohort.sample_weight,
-            n_jobs=options.n_jobs,
-        )
+    def balance_under(self, weights: FloatArray, block: str | None = None) -> pd.DataFrame:
+        """The balance table of any weights of the analysed rows, or that of one `block`."""
+        options = self.weighted.options
+        return cohort_balance(self.weighted.cohort, options.estimand, weights, options.n_jobs, block)
 
     @cached_property
     def balance(self) -> pd.DataFrame:
@@ -107,7 +101,7 @@ class DesignReport:
     @property
     def distinct_balance(self) -> pd.DataFrame:
         """The balance table as it is counted and drawn, without the mirrored rows."""
-        return self.balance.drop(self.mirrored)
+        return self.balance.drop(self.mirrored, errors="ignore")
 
     def sample_sizes(self) -> pd.DataFrame:
         """Counts and effective sizes."""
@@ -127,7 +121,9 @@ class DesignReport:
         report = self.overlap.report(self.weighted.options.estimand, self.weighted.weighting.target)
         return replace(
             report,
-            message=f"{report.message} {self._separating_columns()}" if report.fails else report.message,
+            message=f"{report.message} {self._separating_columns()}".strip()
+            if report.fails
+            else report.message,
             supported=self.weighted.cohort.rows.spread(report.supported, False, "supported"),
         )
 
@@ -149,12 +145,14 @@ class DesignReport:
         shown = (
             table[list(headings)].rename(columns=headings).map(lambda v: "" if np.isnan(v) else f"{v:z.3f}")
         )
+        blocks = self.weighted.cohort.covariates.blocks
+        tables = [shown] if not blocks else tables_by_block(shown, table, list(blocks))
         sizes = self.sample_sizes().map(lambda size: f"{size:,.1f}".removesuffix(".0"))
         notes.append(
             "SMD is the standardised mean difference and VR the variance ratio, treated against control."
         )
         facts = self.facts() | {"Seed": str(self.weighted.options.rng)}
-        return Summary(self.wording.design, facts, [shown, sizes], notes)
+        return Summary(self.wording.design, facts, [*tables, sizes], notes)
 
     def facts(self) -> dict[str, str]:
         """The labelled lines that describe the design."""
@@ -165,6 +163,7 @@ class DesignReport:
             "Estimand": f"{weighted.options.estimand.upper()}, the average effect on {self._population()}",
             "Observations": f"{n_rows:,} ({n_treated:,} treated, {n_rows - n_treated:,} control)",
         }
+        facts |= level_facts(self._one_arm_levels) | block_facts(cohort.covariates)
         if cohort.rows.n_dropped:
             facts["Dropped"] = (
                 f"{cohort.rows.n_dropped:,} of {len(cohort.rows.kept):,} rows, for missing values"
@@ -188,24 +187,38 @@ class DesignReport:
 
     def notes(self) -> list[str]:
         """What every summary must say about the design."""
-        table, weighted = self.distinct_balance, self.weighted
-        balanced, sentences = balance_verdict(
-            table, weighted.cohort.treatment, weighted.weights, self.wording.step
-        )
+        weighted, wide, step = self.weighted, wide_lines(self.distinct_balance), self.wording.step
+        table, balanced, sentences = self.distinct_balance[~wide], True, list[str]()
+        if len(table):
+            balanced, sentences = balance_verdict(table, weighted.cohort.treatment, weighted.weights, step)
         missed = table["smd_after"][table["smd_after"].abs() > PROMISED_SMD]
         if Traits.of(weighted.method.instance).balances and len(missed) and missed.abs().max() <= THRESHOLD:
             sentences.append(f"The SMD stays above {PROMISED_SMD} for {named_worst(missed, '+.2f')}.")
+        alike, on_blocks = wide_verdicts(self.distinct_balance[wide], step)
+        sentences += on_blocks
         if weighted.weighting.matches is None and len(shifts := self._shifts_from_target()):
             sentences.append(
                 f"The weighted arms are unlike the population of the {weighted.options.estimand.upper()}, by SMDs of "
                 f'{named_worst(shifts, "+.2f")}, so "difference" estimates the effect on another population.'
             )
-        if not balanced:
+        if not (balanced and alike):
             sentences.append(
                 f"A model fitted to {spelled('matched_data()', r='matched_data(design)')} keeps this imbalance, "
                 "and lacks the default estimator's correction for it."
             )
-        return [*self._loss_notes(), " ".join(sentences), self.overlap_verdict().message]
+        return [*self._loss_notes(), " ".join(sentences), *self._column_notes, self.overlap_verdict().message]
+
+    @cached_property
+    def _one_arm_levels(self) -> pd.DataFrame:
+        return one_arm_levels(
+            self.weighted.cohort, self.weighted.weighting.target, self.weighted.options.n_jobs
+        )
+
+    @cached_property
+    def _column_notes(self) -> list[str]:
+        weighted, options = self.weighted, self.weighted.options
+        far = far_value_notes(weighted.cohort, options.estimand, weighted.weights, options.n_jobs)
+        return [*far, *level_notes(self._one_arm_levels, options.estimand)]
 
     def _shifts_from_target(self) -> pd.Series:
         """The SMDs above the threshold between both arms together, as weighted, and the target."""
@@ -216,10 +229,11 @@ class DesignReport:
         shifts = pd.Series(
             (moments.excess[0] - moments.excess[1]) / np.where(sd > 0, sd, np.inf), covariates.names
         )
-        return shifts[shifts.abs() > THRESHOLD]
+        return shifts[(shifts.abs() > THRESHOLD) & table_columns(covariates.matrix)]
 
     def _separating_columns(self) -> str:
-        gaps = self.distinct_balance["ecdf_max_before"]
+        if (gaps := self.distinct_balance["ecdf_max_before"].dropna()).empty:
+            return ""
         if (separating := gaps[gaps > SEPARATING_GAP]).empty:
             return f"The arms' distribution functions differ most for {named_worst(gaps.nlargest(NAMED_IN_HEADLINE))}."
         return (

@@ -1,13 +1,20 @@
 """A design's matches as tables, in the user's own labels."""
 
+from itertools import pairwise
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from causalmatch.contracts import Matches
+from causalmatch.data.cohort import Cohort
+from causalmatch.data.sources import Covariates
 from causalmatch.exceptions import DataError, require_memory, spelled
 from causalmatch.methods.study import WeightedStudy
 from causalmatch.options import PROPENSITY
+
+SHOWN_WORDS = 12
 
 
 def require_matches(weighted: WeightedStudy, user: str) -> Matches:
@@ -20,7 +27,7 @@ def require_matches(weighted: WeightedStudy, user: str) -> Matches:
     return weighted.weighting.matches
 
 
-def pairs_table(weighted: WeightedStudy) -> pd.DataFrame:
+def pairs_table(weighted: WeightedStudy, columns: Any = None) -> pd.DataFrame:
     """A row for each unit and each of its matches, nearest first."""
     matches, labels = (
         require_matches(weighted, "A table of pairs"),
@@ -31,6 +38,7 @@ def pairs_table(weighted: WeightedStudy) -> pd.DataFrame:
             "The index has repeated labels, so they can't name the units of a pair. "
             "Build the design on data.reset_index(drop=True)."
         )
+    shown = {} if columns is None else _shown_columns(weighted.cohort, columns)
     links, sizes = matches.weights, np.bincount(matches.group).astype(float)
     count = sizes @ ((links > 0) @ sizes)
     require_memory(
@@ -52,6 +60,11 @@ def pairs_table(weighted: WeightedStudy) -> pd.DataFrame:
             "distance": matches.distances[link],
             "weight": links.data[link] * matches.share[donors],
         }
+        | {
+            f"{name}_{role}": column.array[rows]
+            for name, column in shown.items()
+            for role, rows in (("unit", units), ("match", donors))
+        }
     )
 
 
@@ -70,3 +83,35 @@ def matched_table(
             raise DataError(f"The data already have a column {name!r}. Pass another name as {option}=.")
         table[name] = values
     return table
+
+
+def _shown_columns(cohort: Cohort, columns: Any) -> dict[Any, pd.Series]:
+    rows, covariates = cohort.rows, cohort.covariates
+    if not rows.is_names(columns):
+        return dict(rows.table(columns, "columns").items())
+    return {
+        name: _commonest(name, covariates.block(name))
+        if name in covariates.blocks and name not in rows.source.column_names
+        else rows.table(name, "columns").iloc[:, 0]
+        for name in ([columns] if isinstance(columns, str) else columns)
+    }
+
+
+def _commonest(name: str, block: Covariates) -> pd.Series:
+    """The names of each row's largest counts."""
+    if block.inputs is None or not sparse.issparse(block.matrix):
+        raise DataError(
+            f"The block {name!r} holds no named counts to show. Pass the documents themselves, as "
+            f"columns=data[{name!r}], or name a column of the data."
+        )
+    counts, words = block.matrix, np.array([str(word) for word in block.inputs], object)
+    return pd.Series(
+        [
+            " ".join(
+                words[
+                    counts.indices[start + np.argsort(-counts.data[start:stop], kind="stable")[:SHOWN_WORDS]]
+                ]
+            )
+            for start, stop in pairwise(counts.indptr)
+        ]
+    )

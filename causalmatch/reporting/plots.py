@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from causalmatch.contracts import BoolArray, FloatArray
-from causalmatch.diagnostics.balance import THRESHOLD, arm_shares, worst_rows
+from causalmatch.diagnostics.balance import THRESHOLD, arm_shares, wide_lines, worst_rows
 from causalmatch.exceptions import check_count
 
 if TYPE_CHECKING:
@@ -55,8 +55,12 @@ def love_plot(
     Of more than `limit` covariates, those worst after matching are shown. A dashed line marks `threshold`.
     """
     check_count("limit", limit)
-    shown = worst_rows(table, limit)[["smd_before", "smd_after"]].abs()
-    shown = shown.sort_values("smd_before", kind="stable")
+    worst = worst_rows(table, limit)
+    blocks = list(dict.fromkeys(table.get("block", [])))
+    places = worst["block"].map(blocks.index).to_numpy() if blocks else np.zeros(len(worst))
+    order = np.lexsort((worst["smd_before"].abs(), -places))
+    shown, places = worst.iloc[order][["smd_before", "smd_after"]].abs(), places[order]
+    endings = np.where(wide_lines(worst).iloc[order], " (all columns)", "")
     ax = styled_axes(ax, size=(6.4, 1.5 + 0.22 * len(shown)))
 
     sizes = shown.to_numpy()
@@ -71,7 +75,11 @@ def love_plot(
     if threshold is not None:
         ax.axvline(threshold, color=GREY, linestyle="--", linewidth=0.8, zorder=1)
 
-    ax.set_yticks(rows, [plain(_shorten(str(name))) for name in shown.index])
+    ax.set_yticks(
+        rows, [plain(_shorten(str(name))) + end for name, end in zip(shown.index, endings, strict=True)]
+    )
+    for row in np.flatnonzero(np.diff(places)):
+        ax.axhline(row + 0.5, color=GREY, linewidth=0.6)
     ax.grid(axis="y", color="0.94")
     ax.set(xlim=(0, edge), ylim=(-0.7, len(shown) - 0.3), xlabel="Absolute standardised mean difference")
     if len(shown) < len(table):

@@ -8,8 +8,9 @@ import numpy as np
 
 from causalmatch.contracts import Block, BoolArray, FloatArray, IntArray, Matrix, PackedBits
 from causalmatch.data.blocks import take_rows
+from causalmatch.data.outliers import Outliers
 from causalmatch.data.scaling import Scale, Scaler, check_scale
-from causalmatch.exceptions import check_choice, check_count, require_memory
+from causalmatch.exceptions import check_choice, check_count, require_memory, spelled
 from causalmatch.search.simd import FLOAT_LANES as LANES
 from causalmatch.search.simd import (
     aligned_empty,
@@ -57,6 +58,8 @@ class RHPT:
     planes : "auto", "gaussian" or "hadamard"
         Independent Gaussian planes, or orthogonal sets from randomised Hadamard transforms, which are much
         faster on wide data. "auto" is Gaussian up to 32 columns.
+    robust : bool
+        With `scale="auto"`, a column that a few far values rule counts a second time, without them.
 
     Examples
     --------
@@ -67,6 +70,7 @@ class RHPT:
     scale: Scale = "auto"
     shift: float | Literal["auto"] = "auto"
     planes: Literal["auto", "gaussian", "hadamard"] = "auto"
+    robust: bool = True
 
     metric: ClassVar[str] = "hamming"
     accepts_sparse: ClassVar[bool] = True
@@ -75,6 +79,10 @@ class RHPT:
     def __post_init__(self) -> None:
         check_count("n_bits", self.n_bits)
         check_scale(self.scale)
+        if not isinstance(self.robust, bool | np.bool_):
+            raise ValueError(
+                f"robust must be {spelled('True or False', r='TRUE or FALSE')}; got {self.robust!r}."
+            )
         check_choice("planes", self.planes, ("auto", *PLANES))
         if isinstance(self.shift, Real) and not isinstance(self.shift, bool):
             valid = 0 <= float(self.shift) < np.inf
@@ -87,7 +95,11 @@ class RHPT:
         """Learn the scales of covariates of shape (n, p), and draw the planes."""
         n_bits = int(self.n_bits)
         require_memory(32 * n_bits, f"The planes of {n_bits:,} bits", "Lower n_bits.")
-        self.scaler_ = scaler = Scaler.fit(exog, self.scale)
+        self._width = exog.shape[1]
+        self.outliers_ = Outliers.find(exog) if self.robust and self.scale == "auto" else None
+        self.scaler_ = scaler = Scaler.fit(
+            exog if self.outliers_ is None else self.outliers_.widen(exog), self.scale
+        )
         self.shift_ = 2 * scaler.row_norm if self.shift == "auto" else float(self.shift)
         # Lengths are measured in typical rows, so that raw columns of any size fit in float32.
         self._unit = 1 / (scaler.row_norm or 1.0)
@@ -109,11 +121,12 @@ class RHPT:
     def transform_packed(self, exog: Block) -> PackedBits:
         """The same bits, eight to a byte as `numpy.packbits` gives them."""
         block = take_rows(exog, slice(None))
-        if block.shape[1:] != self.scaler_.origin.shape:
+        if block.shape[1:] != (self._width,):
             raise ValueError(
-                f"exog must have the {len(self.scaler_.origin):,} columns that RHPT was fitted on; "
+                f"exog must have the {self._width:,} columns that RHPT was fitted on; "
                 f"got shape {block.shape}."
             )
+        block = block if self.outliers_ is None else self.outliers_.widen_block(block)
         words = np.empty((block.shape[0], len(self.planes_.thresholds) // 64), "<u8")
         self.planes_.encode(Entries.of(self.scaler_.shift(block), self._unit), words)
         return np.ascontiguousarray(words.view(np.uint8)[:, : -(-self.n_bits // 8)])

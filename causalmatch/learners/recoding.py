@@ -1,0 +1,103 @@
+"""A stack of learners on covariates that are recoded for it, with fixed effects for what it can't learn."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from causalmatch.contracts import Block, BoolArray, FloatArray, Matrix, OutcomeModel, Sample
+from causalmatch.data.blocks import keep_columns
+from causalmatch.data.factors import many_level_factors
+from causalmatch.data.layout import SideBySide, layout_of, parts_of
+from causalmatch.data.outliers import Outliers
+from causalmatch.learners.blend import fit_blend
+from causalmatch.learners.levels import LevelModel, WithinRegression
+from causalmatch.learners.regression import OutcomeFit, Regression
+from causalmatch.learners.training import outcome_limits
+
+
+@dataclass(frozen=True)
+class Recoding:
+    """Leaves out the dummies of small levels, and adds copies of the columns that far values rule."""
+
+    kept: BoolArray
+    outliers: Outliers
+
+    def __call__(self, block: Block) -> Block:
+        if not self.kept.any():
+            return np.zeros((block.shape[0], 1))
+        return self.outliers.widen_block(block if self.kept.all() else block[:, np.flatnonzero(self.kept)])
+
+
+@dataclass(frozen=True)
+class RecodedModel:
+    """A model of recoded rows, plus any fixed effects, within `limits`."""
+
+    recoding: Recoding
+    stack: OutcomeModel
+    levels: LevelModel | None = None
+    limits: tuple[float, float] = (-np.inf, np.inf)
+
+    def predict(self, exog: Any) -> FloatArray:
+        """Return the expected outcomes of a block of rows, shape (rows, 2)."""
+        recoded = self.recoding(exog)
+        levels = 0 if self.levels is None else self.levels.predict(exog, recoded)
+        return (self.stack.predict(recoded) + levels).clip(*self.limits)
+
+
+@dataclass(frozen=True)
+class RecodedRegression:
+    """The fitted `stack`, and the regression that takes its residuals if there are many-level factors."""
+
+    recoding: Recoding
+    stack: Regression
+    within: WithinRegression | None
+
+    @classmethod
+    def fit(cls, name: str, sample: Sample) -> Self:
+        """Fit the stack that `name` picks from `BLENDS`."""
+        found = many_level_factors(sample.exog, n_jobs=sample.n_jobs)
+        # Within a factor that tells the treatment there is nothing to compare, which the overlap check reports.
+        factors = [factor for factor in found if factor.rows_with_both_arms(sample.treatment).any()]
+        kept = np.ones(sample.exog.shape[1], bool)
+        for factor in factors:
+            kept[factor.columns[factor.small]] = False
+        matrix = _pooled(keep_columns(sample.exog, kept)) if kept.any() else np.zeros((len(sample.endog), 1))
+        outliers = Outliers.find(matrix, n_jobs=sample.n_jobs)
+        matrix, endog, within = outliers.widen(matrix), sample.endog, None
+        if factors:
+            survey = np.ones(len(endog)) if sample.sample_weight is None else sample.sample_weight
+            within = WithinRegression(factors, matrix, sample.treatment, endog, survey)
+            endog = endog - within.held_out_levels(endog)
+        return cls(
+            Recoding(kept, outliers), fit_blend(name, replace(sample, exog=matrix, endog=endog)), within
+        )
+
+    def evaluate(self, sample: Sample) -> OutcomeFit:
+        """As `Regression.evaluate`."""
+        fit, within, in_arm = self.stack.evaluate(sample), self.within, sample.in_arm
+        if within is None:
+            return replace(fit, model=RecodedModel(self.recoding, fit.model))
+        levels, added = within.fit(sample.endog - fit.fitted[in_arm])
+        fitted = fit.fitted + added
+        noise = within.as_noise(sample.endog - fitted[in_arm], sample.clusters)
+        # The row's outcome less its noise, and the same moved by the effect.
+        means = fit.means + np.array([0, levels.treated])
+        means += (sample.endog - noise - means[in_arm])[:, None]
+        n_levels = sum(len(np.unique(factor.codes)) for factor in within.factors)
+        return replace(
+            fit,
+            model=RecodedModel(self.recoding, fit.model, levels, outcome_limits(sample.endog)),
+            means=means,
+            fitted=fitted,
+            residuals=noise,
+            description=f"{fit.description}; fixed effects for {n_levels:,} levels",
+            implied_weights=within.implied_weights(sample.gaps),
+            shared_error=None,
+        )
+
+
+def _pooled(matrix: Matrix) -> Matrix:
+    """The weights of blocks are for matching. The learners find for themselves what matters."""
+    layout = layout_of(matrix)
+    return matrix if layout is None else SideBySide(parts_of(matrix), layout.pooled())

@@ -48,11 +48,12 @@ class Scaler:
     mean: FloatArray
 
     @classmethod
-    def fit(cls, matrix: Matrix, scale: Scale = "auto", *, n_jobs: int | None = 1) -> Self:
+    def fit(cls, matrix: Matrix, scale: Scale = "auto", *, least: Any = 0.0, n_jobs: int | None = 1) -> Self:
         """Learn the columns' centres and scales.
 
         "sd" divides by the standard deviation. That inflates rare words and pixels, so "auto" divides by
-        at least half the median of the non-zero absolute deviations. None neither centres nor scales.
+        at least half the median of the non-zero absolute deviations, and by at least `least`. None neither centres
+        nor scales.
 
         Declared blocks get a total variance in proportion to their weights, whatever their widths.
         """
@@ -63,7 +64,7 @@ class Scaler:
         median, excess, sd, deviation, off_median = np.hstack(list(bands))
         if scale is None:
             return cls(median, np.ones_like(sd), median, sd**2, median + excess)
-        divisor = sd if scale == "sd" else np.maximum(sd, deviation / 2)
+        divisor = sd if scale == "sd" else np.maximum(np.maximum(sd, least), deviation / 2)
         factor = np.divide(1, divisor, out=np.zeros_like(sd), where=sd > ROUNDING * np.abs(median))
         if (layout := layout_of(matrix)) is not None:
             factor = _by_block(factor, sd, off_median, layout, whole=scale == "auto")

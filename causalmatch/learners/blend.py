@@ -6,6 +6,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from causalmatch.contracts import FloatArray, IntArray, Sample
+from causalmatch.data.scaling import Scaler
 from causalmatch.learners.boosting import learn_boosting
 from causalmatch.learners.kernels import PILOT_ROWS, Kernel
 from causalmatch.learners.metric import learn_metric
@@ -36,9 +37,9 @@ JUDGING_ROWS = 10_000
 LEAST_JUDGING_ROWS = 12
 
 
-def fit_blend(name: str, sample: Sample) -> Regression:
+def fit_blend(name: str, sample: Sample, scaler: Scaler | None = None) -> Regression:
     """Fit the learners that `name` picks from `BLENDS`, and stack them (Breiman 1996)."""
-    training, kernel, process = fit_process(sample, linear=name == "ridge")
+    training, kernel, process = fit_process(sample, linear=name == "ridge", scaler=scaler)
     counts, names = training.in_arm.sum(axis=0), BLENDS[name]
     # With a few well-filled cells the process fits each one's mean, and leaves the others nothing to find.
     saturated = "kernel" in names and training.distinct.sum() <= min(MOST_CELLS, counts.sum() / 50)
@@ -72,9 +73,11 @@ def fit_blend(name: str, sample: Sample) -> Regression:
     return Regression(training, members, shares[shares > 0], group_means(residuals, training.twins), process)
 
 
-def fit_process(sample: Sample, *, linear: bool) -> tuple[Training, Kernel, Process]:
+def fit_process(
+    sample: Sample, *, linear: bool, scaler: Scaler | None = None
+) -> tuple[Training, Kernel, Process]:
     """Solve exactly where that is quick, or where columns are too many for landmarks to do as well."""
-    training = Training.from_sample(sample)
+    training = Training.from_sample(sample, scaler)
     n_rows, n_columns = training.exog.shape
     most_rows = 5000 if n_columns > 100 else 2000
     if linear:

@@ -50,6 +50,7 @@ class WithinRegression:
         self,
         factors: Sequence[Factor],
         matrix: Matrix,
+        scaler: Scaler,
         treatment: BoolArray,
         endog: FloatArray,
         sample_weight: FloatArray,
@@ -59,7 +60,6 @@ class WithinRegression:
         ones = sparse.hstack([sparse.csr_array((self._roots, (rows, f.codes))) for f in self.factors], "csr")
         self._lengths = np.sqrt((ones * ones).sum(axis=0)).clip(1e-300)
         self._levels = ones @ sparse.diags_array(1 / self._lengths)
-        scaler = Scaler.fit(matrix)
         most = int(np.clip((len(rows) - ones.shape[1]) // ROWS_PER_COLUMN, 0, MOST_COLUMNS))
         within = self._within(self._roots * endog) * self._roots
         columns, values = promising_columns(matrix, scaler, rows, within, max(most, 1))

@@ -65,12 +65,15 @@ class RecodedRegression:
         matrix = _pooled(keep_columns(sample.exog, kept)) if kept.any() else np.zeros((len(sample.endog), 1))
         outliers = Outliers.find(matrix, n_jobs=sample.n_jobs)
         matrix, endog, within = outliers.widen(matrix), sample.endog, None
+        scaler = outliers.scaler(matrix, n_jobs=sample.n_jobs)
         if factors:
             survey = np.ones(len(endog)) if sample.sample_weight is None else sample.sample_weight
-            within = WithinRegression(factors, matrix, sample.treatment, endog, survey)
+            within = WithinRegression(factors, matrix, scaler, sample.treatment, endog, survey)
             endog = endog - within.held_out_levels(endog)
         return cls(
-            Recoding(kept, outliers), fit_blend(name, replace(sample, exog=matrix, endog=endog)), within
+            Recoding(kept, outliers),
+            fit_blend(name, replace(sample, exog=matrix, endog=endog), scaler),
+            within,
         )
 
     def evaluate(self, sample: Sample) -> OutcomeFit:

@@ -36,14 +36,14 @@ class Training(Shuffle):
     n_jobs: int | None
 
     @classmethod
-    def from_sample(cls, sample: Sample) -> Self:
+    def from_sample(cls, sample: Sample, scaler: Scaler | None = None) -> Self:
         """Standardise and shuffle a sample. Its matches and estimand play no part."""
         treatment, n_jobs = sample.treatment, sample.n_jobs
         centres = np.array([sample.endog[~treatment].mean(), sample.endog[treatment].mean()])
         centred = sample.endog - np.where(treatment, centres[1], centres[0])
         scale = float(centred.std()) or 1.0
         shuffle = Shuffle.of(sample.exog, treatment, sample.endog, n_jobs=n_jobs)
-        scaler = Scaler.fit(sample.exog, n_jobs=n_jobs)
+        scaler = scaler or Scaler.fit(sample.exog, n_jobs=n_jobs)
         return cls(
             treatment,
             shuffle.pattern,

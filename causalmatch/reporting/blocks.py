@@ -9,7 +9,7 @@ from causalmatch.data.cohort import Cohort
 from causalmatch.data.frames import listed
 from causalmatch.data.layout import SideBySide
 from causalmatch.data.sources import Covariates
-from causalmatch.diagnostics.balance import COLUMNS, TESTS, balance_table
+from causalmatch.diagnostics.balance import COLUMNS, TESTS, balance_table, wide_lines
 from causalmatch.diagnostics.wide_blocks import wide_balance
 from causalmatch.exceptions import DataError
 from causalmatch.reporting.summary import format_pvalue

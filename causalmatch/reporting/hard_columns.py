@@ -8,37 +8,32 @@ from causalmatch.data.blocks import map_rows
 from causalmatch.data.cohort import Cohort
 from causalmatch.data.factors import many_level_factors
 from causalmatch.data.outliers import Outliers
-from causalmatch.diagnostics.balance import NAMED_IN_HEADLINE, balance_table, named_worst
+from causalmatch.diagnostics.balance import NAMED_IN_HEADLINE, balance_table
 
 
 def far_value_notes(cohort: Cohort, estimand: Estimand, weights: FloatArray, n_jobs: int | None) -> list[str]:
     """Name the columns that far values rule, and give the balance of their other values."""
     matrix = cohort.covariates.matrix
-    found = Outliers.find(matrix, n_jobs=n_jobs)
-    if not len(found.columns):
+    found = Outliers(
+        list({copy.column: copy for copy in Outliers.find(matrix, n_jobs=n_jobs).copies}.values())
+    )
+    if not found.copies:
         return []
-    names = [cohort.covariates.names[column] for column in found.columns]
+    names = [cohort.covariates.names[copy.column] for copy in found.copies]
+    copies = map_rows(found.copy_block, matrix)
     rest = balance_table(
-        map_rows(found.copies, matrix),
-        names,
-        cohort.treatment,
-        estimand,
-        weights,
-        cohort.sample_weight,
-        n_jobs=n_jobs,
+        copies, names, cohort.treatment, estimand, weights, cohort.sample_weight, n_jobs=n_jobs
     )
     named = [
-        f"{name!r} has {farthest:.10g}" + f" and {count - 1:,} more" * int(count > 1)
-        for name, farthest, count in list(zip(names, found.farthest, found.counts, strict=True))[
-            :NAMED_IN_HEADLINE
-        ]
+        f"{name!r} has " + (f"{copy.count:,}, as far as " if copy.count > 1 else "") + f"{copy.farthest:.10g}"
+        for name, copy in zip(names[:NAMED_IN_HEADLINE], found.copies, strict=False)
     ]
     if (others := len(names) - len(named)) > 0:
         named.append(f"{others:,} other column{'s have' if others > 1 else ' has'} some too")
     return [
-        f"Far values: {'; '.join(named)}. Check that they aren't errors or codes for missing. They rule the SMD, "
-        f"which without them is {named_worst(rest['smd_after'], 'z.2f')}. Balanced matching and the default "
-        "estimator use such a column both with and without them."
+        f"Far values: {'; '.join(named)}. Check for errors and codes for missing. Far values rule a column's SMD. "
+        f"With them pulled in it is {'at most ' * (len(names) > 1)}{rest['smd_after'].abs().max():.2f}. Balanced "
+        "matching and the default estimator use both forms of the column."
     ]
 
 

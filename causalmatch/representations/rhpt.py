@@ -96,10 +96,11 @@ class RHPT:
         n_bits = int(self.n_bits)
         require_memory(32 * n_bits, f"The planes of {n_bits:,} bits", "Lower n_bits.")
         self._width = exog.shape[1]
-        self.outliers_ = Outliers.find(exog) if self.robust and self.scale == "auto" else None
-        self.scaler_ = scaler = Scaler.fit(
-            exog if self.outliers_ is None else self.outliers_.widen(exog), self.scale
+        self.outliers_ = outliers = (
+            Outliers.find(exog) if self.robust and self.scale == "auto" else Outliers([])
         )
+        scaler = outliers.scaler(outliers.widen(exog)) if outliers.copies else Scaler.fit(exog, self.scale)
+        self.scaler_ = scaler
         self.shift_ = 2 * scaler.row_norm if self.shift == "auto" else float(self.shift)
         # Lengths are measured in typical rows, so that raw columns of any size fit in float32.
         self._unit = 1 / (scaler.row_norm or 1.0)
@@ -126,7 +127,7 @@ class RHPT:
                 f"exog must have the {self._width:,} columns that RHPT was fitted on; "
                 f"got shape {block.shape}."
             )
-        block = block if self.outliers_ is None else self.outliers_.widen_block(block)
+        block = self.outliers_.widen_block(block)
         words = np.empty((block.shape[0], len(self.planes_.thresholds) // 64), "<u8")
         self.planes_.encode(Entries.of(self.scaler_.shift(block), self._unit), words)
         return np.ascontiguousarray(words.view(np.uint8)[:, : -(-self.n_bits // 8)])

@@ -13,9 +13,13 @@ from causalmatch.estimators.difference import Difference
 from causalmatch.exceptions import CausalMatchWarning, DataError, PluginError, PluginWarning, TooLargeError
 from causalmatch.hookspecs import hookimpl
 from causalmatch.methods.balanced import Balanced
+from causalmatch.methods.cardinality import Cardinality
+from causalmatch.methods.coarsened import CEM
 from causalmatch.methods.entropy import Entropy
+from causalmatch.methods.full import Full
 from causalmatch.methods.ipw import IPW
 from causalmatch.methods.study import Study
+from causalmatch.methods.subclass import Subclass
 from causalmatch.registry import list_plugins
 from causalmatch.representations.euclidean import Euclidean
 from causalmatch.representations.linear import JL
@@ -29,6 +33,7 @@ from causalmatch.representations.scores import Scores
 from causalmatch.version import __version__
 
 __all__ = [
+    "CEM",
     "IPW",
     "JL",
     "LPP",
@@ -38,6 +43,7 @@ __all__ = [
     "AnchorRegression",
     "Balanced",
     "BiasCorrected",
+    "Cardinality",
     "CausalMatchWarning",
     "DataError",
     "Design",
@@ -45,6 +51,7 @@ __all__ = [
     "Entropy",
     "Estimate",
     "Euclidean",
+    "Full",
     "Mahalanobis",
     "Matches",
     "Matching",
@@ -56,6 +63,7 @@ __all__ = [
     "Sample",
     "Scores",
     "Study",
+    "Subclass",
     "TooLargeError",
     "Weighting",
     "__version__",

@@ -8,10 +8,14 @@ from causalmatch.estimators.bias_corrected import BiasCorrected
 from causalmatch.estimators.difference import Difference
 from causalmatch.hookspecs import hookimpl
 from causalmatch.methods.balanced import Balanced
+from causalmatch.methods.cardinality import Cardinality
+from causalmatch.methods.coarsened import CEM
 from causalmatch.methods.entropy import Entropy
+from causalmatch.methods.full import Full
 from causalmatch.methods.ipw import IPW
 from causalmatch.methods.nearest import Nearest, Optimal
 from causalmatch.methods.study import Method
+from causalmatch.methods.subclass import Subclass
 from causalmatch.representations.euclidean import Euclidean
 from causalmatch.representations.linear import JL
 from causalmatch.representations.lpp import LPP
@@ -38,7 +42,17 @@ def causalmatch_representations() -> dict[str, Callable[[], Representation]]:
 
 @hookimpl
 def causalmatch_methods() -> dict[str, Callable[[], Method]]:
-    return {"balanced": Balanced, "nearest": Nearest, "optimal": Optimal, "entropy": Entropy, "ipw": IPW}
+    return {
+        "balanced": Balanced,
+        "nearest": Nearest,
+        "optimal": Optimal,
+        "full": Full,
+        "subclass": Subclass,
+        "cem": CEM,
+        "cardinality": Cardinality,
+        "entropy": Entropy,
+        "ipw": IPW,
+    }
 
 
 @hookimpl

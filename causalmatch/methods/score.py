@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.special import expit, logit
 
 from causalmatch.contracts import Block, BoolArray, FloatArray, IntArray, Matrix
-from causalmatch.data.blocks import map_blocks, map_rows
+from causalmatch.data.blocks import add_columns, map_blocks
 from causalmatch.data.cohort import Cohort
 from causalmatch.methods.columns import Columns, Projection
 from causalmatch.representations.logit import LinearLogit, likelihood_terms
@@ -111,7 +111,7 @@ class StratumIntercepts:
 
     def beside(self, matrix: Matrix) -> Matrix:
         """The covariates, followed by the dummies."""
-        return map_rows(partial(_with_dummies, len(self.names)), matrix, self.column, width=len(self.names))
+        return add_columns(partial(_dummies, len(self.names)), matrix, self.column, width=len(self.names))
 
 
 def strata_in_exog(cohort: Cohort) -> bool:
@@ -125,8 +125,6 @@ def in_shared_cells(cells: IntArray, treatment: BoolArray) -> BoolArray:
     return ((treated > 0) & (treated < np.bincount(cells)))[cells]
 
 
-def _with_dummies(count: int, block: Block, column: IntArray) -> Block:
+def _dummies(count: int, block: Block, column: IntArray) -> Block:
     dummies = (column[:, None] == np.arange(count)) * 1.0
-    if isinstance(block, np.ndarray):
-        return np.hstack([block, dummies])
-    return sparse.hstack([block, sparse.csr_array(dummies)], format="csr")
+    return dummies if isinstance(block, np.ndarray) else sparse.csr_array(dummies)

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from causalmatch.contracts import TARGET_ARMS, BoolArray, FloatArray, IntArray
+from causalmatch.contracts import TARGET_ARMS, BoolArray, FloatArray, IntArray, Weighting
 from causalmatch.exceptions import DataError
+from causalmatch.methods.linearization import CellMeans
 from causalmatch.methods.score import in_shared_cells
 from causalmatch.methods.study import Study
 
@@ -16,6 +17,13 @@ def target_within(study: Study, cells: IntArray) -> FloatArray:
             "No unit could be matched: no stratum holds rows of both arms. Relax the constraints."
         )
     return study.sample_weight * in_estimand * shared
+
+
+def weighting_by_cells(study: Study, fit: CellMeans) -> Weighting:
+    """The design whose sets are the cells of `fit`. Within a set and an arm, rows count by their survey weights."""
+    target = target_within(study, fit.cells)
+    weights = scaled_to_target(study.sample_weight, study.treatment, target, fit.cells)
+    return Weighting(weights, target=target, sets=fit.cells, linearization=fit)
 
 
 def scaled_to_target(

@@ -101,6 +101,11 @@ class Study:
         return self._score
 
     @property
+    def has_own_scores(self) -> bool:
+        """Whether the user gave the codes row by row, and no model makes them."""
+        return self._scores is not None
+
+    @property
     def has_score(self) -> bool:
         """Whether the design rests on a propensity score."""
         if self._options.trim or PROPENSITY in {*self.consulted, *(self._options.caliper or ())}:

@@ -304,10 +304,15 @@ class DesignReport:
 
     def _use_of_rows(self) -> dict[str, str]:
         options, weighting, facts = self.weighted.options, self.weighted.weighting, {}
-        matches = weighting.matches
-        if matches is None:
+        matches, sets = weighting.matches, weighting.sets
+        if sets is not None and "n_neighbors" not in self.weighted.study.consulted:
+            sizes = np.bincount(sets[sets >= 0])
+            facts["Sets"] = (
+                f"{len(sizes):,}, of {f'{sizes.min():,} to ' * bool(np.ptp(sizes))}{sizes.max():,} rows"
+            )
+        if matches is None or facts:
             treated, controls = self.sample_sizes().loc["Matched (effective)"]
-            return {"Effective sizes": f"{treated:,.1f} treated, {controls:,.1f} control"}
+            return facts | {"Effective sizes": f"{treated:,.1f} treated, {controls:,.1f} control"}
         counts = ((matches.weights > 0) @ np.bincount(matches.group))[matches.group]
         if short := np.sum((counts > 0) & (counts < (options.n_neighbors or 1))):
             facts["Shortfall"] = (

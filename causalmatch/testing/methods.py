@@ -121,10 +121,20 @@ class _Checks:
     def check_survey(self) -> None:
         heavy = np.random.default_rng(3).random(len(self.data.treatment)) < 0.5
         if (design := self._unless_refused(sample_weight=1 + 3 * heavy)) is not None:
+            sets = report_of(design).weighted.weighting.sets
             for arm in self.data.treatment, ~self.data.treatment:
+                if sets is not None:
+                    # Like a lone match, the rows of a set carry the target's weight unless they differ.
+                    arm = (
+                        arm
+                        & (sets >= 0)
+                        & np.isin(sets, np.intersect1d(sets[arm & heavy], sets[arm & ~heavy]))
+                    )
                 # Each arm's weighted share of such rows should be near four fifths, not a half.
                 require(
-                    np.average(heavy[arm], weights=design.weights[arm]) > 0.65 or design.matches is not None,
+                    design.matches is not None
+                    or not arm.any()
+                    or np.average(heavy[arm], weights=design.weights[arm]) > 0.65,
                     "Rows with four times the survey weight count for little more. Include study.sample_weight.",
                 )
 

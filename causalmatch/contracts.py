@@ -49,6 +49,7 @@ class Traits:
     estimands : those that a method can weight for
     default_representation : the name of the one that a method gets unless the user chooses
     needs_score : a method reads `study.score`, which is then fitted on the codes of any other representation
+    several_levels : a method may weight each of three or more levels in turn, as one of two arms
     exempt_checks : the conformance checks to skip
     """
 
@@ -60,6 +61,7 @@ class Traits:
     estimands: Sequence[str] = ("ate", "att", "atc")
     default_representation: str = "rhpt"
     needs_score: bool = False
+    several_levels: bool = False
     exempt_checks: Sequence[str] = ()
 
     @classmethod
@@ -290,7 +292,7 @@ class Sample:
         `lookup(value, option)` resolves a setting that names columns or holds a value for each row.
     n_jobs : int or None
     clusters : (n,) ints or None
-        The groups of dependent rows, if the fit names any.
+        The groups of dependent rows, if the fit names any, or else the people.
     strata : (n,) ints or None
         The exact strata.
     caliper_values : (n, calipers) floats or None
@@ -304,6 +306,10 @@ class Sample:
     linearization : Linearization or None
     sample_weight : (n,) floats or None
         Survey weights with mean 1.
+    unit : (n,) ints or None
+        Whose each row is, if the design names people. Each person lies within one of the `clusters`.
+    levels : (n,) ints or None
+        Each row's level of a treatment that has three or more, of which the controls may hold several.
     """
 
     endog: FloatArray
@@ -323,6 +329,8 @@ class Sample:
     conditional: bool = False
     linearization: Linearization | None = None
     sample_weight: FloatArray | None = None
+    unit: IntArray | None = None
+    levels: IntArray | None = None
 
     @cached_property
     def in_arm(self) -> BoolArray:

@@ -54,7 +54,9 @@ class DesignOptions:
     trim: str | tuple[float, float] | None = None
     block_weights: Mapping[str, float] | None = None
     sample_weight: Any = None
+    unit: Any = None
     treated: Any = None
+    reference: Any = None
     missing: str = "raise"
     rng: int = 0
     n_jobs: int | None = None

@@ -10,9 +10,9 @@ from causalmatch.anchor.elastic_net import Penalty, check_number, predict
 from causalmatch.anchor.inputs import encode_anchors
 from causalmatch.anchor.problem import Problem, Setting
 from causalmatch.anchor.resampling import held_out_residuals, random_keys
-from causalmatch.contracts import Block, Estimate, FloatArray, Sample
+from causalmatch.contracts import Block, Estimate, FloatArray, IntArray, Sample
 from causalmatch.data.blocks import map_blocks, require_local
-from causalmatch.data.randomness import deal
+from causalmatch.data.randomness import deal, group_keys
 from causalmatch.estimators.bias_corrected import corrected_estimate
 from causalmatch.estimators.reweighting import with_survey_correction
 from causalmatch.exceptions import DataError, spelled, warn
@@ -92,7 +92,9 @@ class Anchor:
             setting = (reference_gamma, Penalty(0.0) if _is_tall(problem) else self._penalty)
             params[:, arm], reference[:, arm] = _solve(problem, [(self.gamma, self._penalty), setting])
             if gaps[:, arm].any():
-                residuals[rows] = _cross_fitted_residuals(problem, setting, rng)
+                residuals[rows] = _cross_fitted_residuals(
+                    problem, setting, None if sample.unit is None else sample.unit[rows], rng
+                )
                 if setting[1].alpha == 0:
                     implied[rows] = _implied_weights(problem, reference_gamma, imbalance[:, arm])
 
@@ -150,9 +152,12 @@ def _solve(problem: Problem, settings: list[Setting]) -> list[FloatArray]:
     return [solution.params for solution in solutions]
 
 
-def _cross_fitted_residuals(problem: Problem, setting: Setting, rng: np.random.Generator) -> FloatArray:
+def _cross_fitted_residuals(
+    problem: Problem, setting: Setting, unit: IntArray | None, rng: np.random.Generator
+) -> FloatArray:
     # Equal rows share a key, and so a fold.
-    folds = deal(random_keys(problem, rng), FOLDS)
+    keys = random_keys(problem, rng)
+    folds = deal(keys if unit is None else group_keys(keys, unit)[unit], FOLDS)
     residuals = np.zeros(len(folds))
     if folds.any():
         for rows, values, _ in held_out_residuals(problem, [setting], folds):

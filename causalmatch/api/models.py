@@ -7,21 +7,25 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from causalmatch.api.pipeline import FitOptions, components, fit_effect, read_options, weigh
+from causalmatch.api.arms import ArmsFit, ArmsResults
+from causalmatch.api.pipeline import FitOptions, components, fit_effect, read_options, weigh_levels
 from causalmatch.api.results import MatchingResults
-from causalmatch.contracts import Estimand, Matches, Origin
+from causalmatch.contracts import Estimand, Estimate, Matches, Origin
 from causalmatch.data.block_sources import BlockSource, block_sources, holds_blocks, new_rows, with_blocks
 from causalmatch.data.cohort import Cohort, outcome_column
 from causalmatch.data.formulas import FormulaSource, caller_namespace
+from causalmatch.data.frames import as_frame, is_labelled, is_lazy
 from causalmatch.data.rows import Rows
 from causalmatch.data.sources import Source, as_source
 from causalmatch.diagnostics.overlap import OverlapReport
 from causalmatch.exceptions import DataError, warn, within_memory
+from causalmatch.inference.variance import Uncertainty
+from causalmatch.methods.arms import WeightedArms
 from causalmatch.methods.study import WeightedStudy
 from causalmatch.options import DesignOptions
+from causalmatch.reporting.arms import ArmsReport
 from causalmatch.reporting.design import DesignReport
-from causalmatch.reporting.exports import matched_table, pairs_table
-from causalmatch.reporting.plots import love_plot, overlap_plot
+from causalmatch.reporting.exports import matched_table
 from causalmatch.reporting.summary import Summary
 from causalmatch.representations.propensity import Propensity
 
@@ -37,7 +41,7 @@ class Design:
     exog : (n, p) pandas or polars frame, array, memmap or sparse matrix, or a Dask array or frame
         Text and categorical columns are factors. An array is used in place, so don't change it afterwards.
         A dict such as `{"table": frame, "text": matrix}` holds blocks, which get an equal say whatever their width.
-    treatment : (n,) values of two levels
+    treatment : (n,) values of two levels or, with `reference`, of up to 20
     representation : name or instance
         What distances are measured on. `cm.list_plugins()` has the names. Also takes a scikit-learn
         classifier or transformer, or your own scores. "auto" is "propensity" for the methods "full", "subclass"
@@ -69,7 +73,14 @@ class Design:
         How much each named block counts in squared distances, by default 1.
     sample_weight : column name, or (n,) survey weights
         Rows of weight 0 are left out.
+    unit : column names, or (n,) labels
+        Which rows are the same person. No one is their own match, `replace=False` uses each person once, and
+        folds and standard errors keep a person's rows together. A named column is not a covariate.
     treated : the treated level, unless the treatment is 0/1 or boolean
+        Of three or more levels, the one whose units the ATT is for.
+    reference : the level that the others are compared with
+        Three or more levels need it. Each is then weighted to one target population, by "balanced", "nearest",
+        "entropy" or "ipw". The ATC is for the reference's units.
     missing : "raise" or "drop"
     rng : int or numpy.random.Generator
     n_jobs : int
@@ -96,7 +107,9 @@ class Design:
         trim: str | float | tuple[float, float] | None = None,
         block_weights: Mapping[str, float] | None = None,
         sample_weight: Any = None,
+        unit: Any = None,
         treated: Any = None,
+        reference: Any = None,
         missing: str = "raise",
         rng: int | np.random.Generator = 0,
         n_jobs: int | None = None,
@@ -107,7 +120,7 @@ class Design:
         }
         options = read_options(given)
         self._adopt(
-            weigh(Cohort.read(Rows.of(_source(exog, options), treatment), treatment, options), options)
+            weigh_levels(Cohort.read(Rows.of(_source(exog, options), treatment), treatment, options), options)
         )
 
     @classmethod
@@ -121,16 +134,17 @@ class Design:
         settings = read_options(options)
         source = _formula_source(formula, data, caller_namespace(), settings, response_role="treatment")
         rows = Rows.of(with_blocks(source, blocks, settings.block_weights))
-        return cls._of(weigh(Cohort.read(rows, source.response(), settings), settings))
+        return cls._of(weigh_levels(Cohort.read(rows, source.response(), settings), settings))
 
     @classmethod
-    def _of(cls, weighted: WeightedStudy) -> Self:
+    def _of(cls, weighted: WeightedStudy | WeightedArms) -> Self:
         design = cls.__new__(cls)
         design._adopt(weighted)
         return design
 
-    def _adopt(self, weighted: WeightedStudy) -> None:
-        self._weighted, self._report = weighted, DesignReport(weighted)
+    def _adopt(self, weighted: WeightedStudy | WeightedArms) -> None:
+        self._weighted = weighted
+        self._report = ArmsReport(weighted) if isinstance(weighted, WeightedArms) else DesignReport(weighted)
         self._report.announce_losses()
 
     def __repr__(self) -> str:
@@ -170,7 +184,7 @@ class Design:
 
     @property
     def matches(self) -> Matches | None:
-        """The matches by group, over the analysed rows, or None if the method gives weights only."""
+        """The matches by group, over the analysed rows, or None for weights only or three or more levels."""
         return self._weighted.weighting.matches
 
     @property
@@ -180,23 +194,31 @@ class Design:
 
     @property
     @within_memory
-    def propensity(self) -> pd.Series:
-        """Each supplied row's chance of treatment: the score that the design used, or else one that is fitted now."""
-        return self._weighted.cohort.rows.spread(self._weighted.score.probability, np.nan, "propensity")
+    def propensity(self) -> Any:
+        """Each supplied row's chance of treatment: the score that the design used, or else one that is fitted now.
+
+        It is a Series or, for three or more levels, a frame of each level's chance under a multinomial logit.
+        """
+        weighted, rows = self._weighted, self._weighted.cohort.rows
+        if isinstance(weighted, WeightedArms):
+            columns = zip(weighted.chances.T, weighted.cohort.levels.labels, strict=True)
+            return pd.concat([rows.spread(chances, np.nan, label) for chances, label in columns], axis=1)
+        return rows.spread(weighted.propensity, np.nan, "propensity")
 
     @property
     def propensity_model(self) -> Propensity | None:
         """The fitted model behind `propensity`, with its coefficients in `params`. None for your own scores."""
-        return self._weighted.score.model
+        return self._two_arms("Each level has a score of its own, so there is no one model.").score.model
 
     @within_memory
     def pairs(self, *, columns: Any = None) -> pd.DataFrame:
         """The columns `unit`, `match`, `distance` and `weight`, in index labels. A unit's weights sum to 1.
 
+        With three or more levels they do so for each `level` of its matches, which is a further column.
         `columns` takes column names or values by row, and shows each for both rows, as "text_unit" and
         "text_match". The name of a block of named counts shows each row's commonest.
         """
-        return pairs_table(self._weighted, columns)
+        return self._report.pairs(columns)
 
     @within_memory
     def matched_data(
@@ -228,24 +250,11 @@ class Design:
 
     def plot_balance(self, *, ax: "Axes | None" = None, limit: int = 30, threshold: float = 0.1) -> "Axes":
         """A Love plot of the standardised differences, of at most `limit` covariates."""
-        return love_plot(
-            self._report.distinct_balance,
-            ax=ax,
-            limit=limit,
-            threshold=threshold,
-            step=self._report.wording.step,
-        )
+        return self._report.plot_balance(ax, limit, threshold)
 
     def plot_overlap(self, *, ax: "Axes | None" = None) -> "Axes":
         """The propensity scores of both arms, before and after matching."""
-        weighted = self._weighted
-        return overlap_plot(
-            self._report.overlap.logit,
-            weighted.cohort.treatment,
-            weighted.weights,
-            ax=ax,
-            step=self._report.wording.step,
-        )
+        return self._report.plot_overlap(ax)
 
     @within_memory
     def summary(self) -> Summary:
@@ -268,18 +277,24 @@ class Design:
         """
         options, weighted = FitOptions.read(estimator, cov_type, cov_kwds, target), self._weighted
         cohort, outcome = weighted.cohort.with_outcome(endog, weighted.options.missing)
-        design = self if cohort is weighted.cohort else self._of(weigh(cohort, weighted.options))
+        design = self if cohort is weighted.cohort else self._of(weigh_levels(cohort, weighted.options))
         return design._results(outcome, options)
 
     @within_memory
-    def extend(self, exog: Any, treatment: Any, *, exact: Any = None, sample_weight: Any = None) -> Self:
+    def extend(
+        self, exog: Any, treatment: Any, *, exact: Any = None, sample_weight: Any = None, unit: Any = None
+    ) -> Self:
         """A design with new rows added, under the fitted representation and caliper widths.
 
-        Only pairs that involve a new row are searched, and the result is that of a full search. `exact` and
-        `sample_weight` are needed where the design's own were values rather than column names. Methods that
+        Only pairs that involve a new row are searched, and the result is that of a full search. `exact`,
+        `sample_weight` and `unit` are needed where the design's own were values rather than column names. Where
+        people have several rows, all pairs are searched again. Methods that
         search for no matches start afresh on all rows, with a new propensity score.
         """
-        weighted, options = self._weighted, self._weighted.options
+        weighted = self._two_arms(
+            "New rows can change the target that they share. Build a new design on all rows."
+        )
+        options = weighted.options
         if not options.replace:
             raise ValueError(
                 "A design without replacement can't be extended: a new row can take another's match, and so "
@@ -290,51 +305,68 @@ class Design:
                 "A trimmed design can't be extended: new rows move the common support. Build a new design on all rows."
             )
         rows = Rows.of(new_rows(exog, weighted.cohort.covariates), treatment)
-        cohort = weighted.cohort.extended(rows, options, treatment, exact, sample_weight)
+        cohort = weighted.cohort.extended(rows, options, treatment, exact, sample_weight, unit)
         if len(cohort.treatment) == self.nobs:
             raise DataError("There are no new rows.")
         return self._of(weighted.extended(cohort, *components(options)))
 
     def with_options(self, **changes: Any) -> Self:
         """The same rows matched afresh under other options, such as another `representation` or `rng`."""
-        fixed = sorted(
-            {
-                "exact",
-                "caliper",
-                "block_weights",
-                "sample_weight",
-                "treated",
-                "missing",
-                "client",
-            }.intersection(changes)
-        )
-        if fixed:
+        settled = {
+            "exact",
+            "caliper",
+            "block_weights",
+            "sample_weight",
+            "unit",
+            "reference",
+            "missing",
+            "client",
+        }
+        if not self._weighted.cohort.levels.are_several:
+            settled.add("treated")
+        elif str(changes.get("estimand", "att")).lower() != "att":
+            changes = {"treated": None} | changes
+        if fixed := sorted(settled.intersection(changes)):
             raise ValueError(f"{fixed[0]} decides which data are read, so build a new design to change it.")
-        return self._of(weigh(self._weighted.cohort, read_options(vars(self._weighted.options) | changes)))
+        return self._of(
+            weigh_levels(self._weighted.cohort, read_options(vars(self._weighted.options) | changes))
+        )
+
+    def _two_arms(self, reason: str) -> WeightedStudy:
+        if isinstance(self._weighted, WeightedArms):
+            raise ValueError(f"This is for two arms, and the treatment has three or more levels. {reason}")
+        return self._weighted
 
     @within_memory
     def _results(self, endog: pd.Series, options: FitOptions) -> MatchingResults[Self]:
-        fit = fit_effect(self._weighted, endog, options)
-        if fit.uncertainty.obstacle is not None and fit.uncertainty.method is not None:
-            warn(f"There is no standard error, because {fit.uncertainty.obstacle}.")
+        if isinstance(report := self._report, ArmsReport):
+            arms = ArmsFit.of(report.weighted, endog, options)
+            self._announce_doubts(arms.uncertainty, arms.parts[0].estimate)
+            return ArmsResults(self, report, arms)
+        fit = fit_effect(report.weighted, endog, options)
+        self._announce_doubts(fit.uncertainty, fit.estimate)
+        return MatchingResults(self, report, fit)
+
+    def _announce_doubts(self, uncertainty: Uncertainty, estimate: Estimate) -> None:
+        if uncertainty.obstacle is not None and uncertainty.method is not None:
+            warn(f"There is no standard error, because {uncertainty.obstacle}.")
         # An outcome model fills in for absent counterparts without a trace in the estimate.
-        if fit.estimate.outcome_model is not None and self.overlap().fails:
+        if estimate.outcome_model is not None and self.overlap().fails:
             warn(self.overlap().message)
-        return MatchingResults(self, self._report, fit)
 
 
 class Matching:
-    """The effect of a binary treatment on an outcome, by matching.
+    """The effect of a treatment on an outcome, by matching.
 
     Parameters
     ----------
     endog : (n,) numbers
     exog : (n, p) pandas or polars frame, array, memmap or sparse matrix, or a Dask array or frame
-    treatment : (n,) values of two levels
+    treatment : (n,) values of two levels or, with `reference`, of up to 20
     **options
         Those of `Design`: representation, estimand, n_neighbors, replace, method, exact, caliper,
-        caliper_units, caliper_scale, max_distance, trim, block_weights, sample_weight, treated, missing, rng,
-        n_jobs and client.
+        caliper_units, caliper_scale, max_distance, trim, block_weights, sample_weight, unit, treated, reference,
+        missing, rng, n_jobs and client.
 
     Examples
     --------
@@ -377,7 +409,7 @@ class Matching:
     @cached_property
     def design(self) -> Design:
         """The design, which is made once and serves every fit."""
-        return Design._of(weigh(self._cohort, self._options))
+        return Design._of(weigh_levels(self._cohort, self._options))
 
     def fit(
         self,
@@ -409,18 +441,56 @@ class Matching:
 
 def report_of(design: Design) -> DesignReport:
     """All that stands behind a design, for the bridge to R and the conformance checks."""
+    if isinstance(design._report, ArmsReport):
+        raise ValueError("This is for two arms, and the treatment has three or more levels.")
     return design._report
+
+
+def levels_report_of(design: Design) -> ArmsReport | None:
+    """The same for a design of three or more levels, and None for any other."""
+    return design._report if isinstance(design._report, ArmsReport) else None
 
 
 def _source(exog: Any, options: DesignOptions) -> Source:
     if holds_blocks(exog):
-        return BlockSource(block_sources(exog, "exog"), options.block_weights)
-    source = as_source(exog) if options.client is None else options.client.source(exog)
+        sources = block_sources(exog, "exog")
+        sources |= {
+            name: _local_source(exog[name], options) for name in sources if _unit_columns(options, exog[name])
+        }
+        return BlockSource(sources, options.block_weights)
+    if options.client is None or not is_lazy(exog):
+        source = _local_source(exog, options)
+    elif _unit_columns(options, exog):
+        raise DataError(
+            "unit= names a covariate. Leave that column out of exog, and pass its values as unit=."
+        )
+    else:
+        source = options.client.source(exog)
     return with_blocks(source, None, options.block_weights)
+
+
+def _local_source(exog: Any, options: DesignOptions) -> Source:
+    """A frame's unit column can be looked up, but is no covariate."""
+    if not (names := _unit_columns(options, exog)):
+        return as_source(exog)
+    frame = as_frame(exog, "exog")
+    source = as_source(frame.drop(columns=names))
+    source.data, source.labelled = frame, is_labelled(exog)
+    return source
+
+
+def _unit_columns(options: DesignOptions, data: Any) -> list[str]:
+    """The columns of `data` that say whose a row is, and so are no covariates."""
+    given = options.unit if isinstance(options.unit, list | tuple) else [options.unit]
+    columns = (
+        data if isinstance(data, Mapping) else getattr(data, "column_names", getattr(data, "columns", ()))
+    )
+    return [name for name in given if isinstance(name, str) and name in columns]
 
 
 def _formula_source(
     formula: str, data: Any, namespace: Mapping[str, Any], options: DesignOptions, **roles: Any
 ) -> Any:
     read = FormulaSource if options.client is None else options.client.formula_source
+    roles["roles"] = roles.get("roles", {}) | dict.fromkeys(_unit_columns(options, data), "unit")
     return read(formula, data, namespace, skipped=options.weight_columns, **roles)

@@ -3,19 +3,21 @@
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from causalmatch.contracts import Component, Estimate, FloatArray, GivenRepresentation, Sample, Traits
+from causalmatch.contracts import Component, Estimate, FloatArray, GivenRepresentation, Origin, Sample, Traits
 from causalmatch.data.blocks import as_accepted, read_only
-from causalmatch.data.cohort import Cohort, read_clusters
+from causalmatch.data.cohort import Cohort
 from causalmatch.data.randomness import stream
 from causalmatch.distributed.backend import DaskBackend
 from causalmatch.distributed.workers import Workers
 from causalmatch.exceptions import PluginError, check_choice, flag, within_memory
 from causalmatch.inference.variance import CovRequest, Uncertainty, measure_uncertainty
+from causalmatch.methods.arms import WeightedArms
 from causalmatch.methods.score import strata_in_exog
 from causalmatch.methods.study import WeightedStudy
 from causalmatch.options import DesignOptions
@@ -61,6 +63,17 @@ class Fit:
     def weights(self) -> FloatArray:
         """The weights behind the estimate, on the scale of `Sample.weights`."""
         return self.weighted.weighting.weights if self.estimate.weights is None else self.estimate.weights
+
+    @property
+    def origins(self) -> dict[str, Origin]:
+        """Who supplied the method, the estimator and any representation."""
+        weighted = self.weighted
+        used = {
+            "representation": weighted.representation,
+            "method": weighted.method,
+            "estimator": self.options.estimator,
+        }
+        return {kind: component.origin for kind, component in used.items() if component is not None}
 
     @property
     def is_binary(self) -> bool:
@@ -121,13 +134,25 @@ def weigh(cohort: Cohort, options: DesignOptions) -> WeightedStudy:
 
 
 @within_memory
+def weigh_levels(cohort: Cohort, options: DesignOptions) -> WeightedStudy | WeightedArms:
+    """Run the design method once for two levels, and for each of three or more."""
+    if cohort.levels.are_several:
+        return WeightedArms.of(cohort, options, partial(components, options))
+    return weigh(cohort, options)
+
+
+@within_memory
 def fit_effect(weighted: WeightedStudy, endog: pd.Series, options: FitOptions) -> Fit:
     """Run the estimator, and find the covariance of what it gives."""
     weighting, request, seed = weighted.weighting, options.request, weighted.options.rng
     estimator, name = deepcopy(options.estimator.instance), options.estimator.origin.name
     if Traits.of(estimator).needs_matches:
         require_matches(weighted, f"The estimator {name!r}")
-    request.check_design(has_sets=weighting.sets is not None, has_matches=weighting.matches is not None)
+    request.check_design(
+        has_sets=weighting.sets is not None,
+        has_matches=weighting.matches is not None,
+        has_people=weighted.cohort.unit is not None,
+    )
     sample = as_sample(weighted, endog.to_numpy(), request.groups)
     sample = replace(sample, exog=as_accepted(sample.exog, estimator), conditional=options.target == "sample")
     estimate = _checked(estimator.estimate(sample, rng=stream(seed, "estimator")), name, len(endog))
@@ -161,11 +186,13 @@ def as_sample(weighted: WeightedStudy, endog: FloatArray, groups: Any = None) ->
         weighting.matches,
         cohort.rows.lookup,
         options.n_jobs,
-        None if groups is None else read_clusters(cohort.rows.lookup(groups, "groups")),
+        cohort.clusters(groups),
         cohort.constraints.strata,
         read_only(constraints.caliper_values),
         strata_in_exog(cohort),
         Traits.of(weighted.method.instance).balances,
+        unit=cohort.unit,
+        levels=cohort.tables["level"].to_numpy()[:, 0] if "level" in cohort.tables else None,
         linearization=weighting.linearization,
         sample_weight=cohort.sample_weight,
     )

@@ -13,7 +13,7 @@ from causalmatch.api.sensitivity import analyse_sensitivity
 from causalmatch.estimators.difference import Difference
 from causalmatch.exceptions import spelled
 from causalmatch.inference.ratios import effect_measures
-from causalmatch.inference.variance import ARMS
+from causalmatch.inference.variance import ARMS, CovRequest, Uncertainty
 from causalmatch.methods.study import with_mean_one
 from causalmatch.reporting.design import DesignReport
 from causalmatch.reporting.seed_spread import SeedSpread
@@ -45,12 +45,7 @@ class MatchingResults(Results, Generic[DesignType]):
 
     def __init__(self, design: DesignType, report: DesignReport, fit: Fit) -> None:
         self.design, self.endog, self._report, self._fit = design, fit.endog, report, fit
-        used = {
-            "representation": fit.weighted.representation,
-            "method": fit.weighted.method,
-            "estimator": fit.options.estimator,
-        }
-        self.origins = {kind: component.origin for kind, component in used.items() if component is not None}
+        self.origins = fit.origins
         super().__init__(
             fit.uncertainty.estimates.select(fit.weighted.options.estimand.upper()),
             nobs=len(fit.endog),
@@ -134,10 +129,7 @@ class MatchingResults(Results, Generic[DesignType]):
 
         All three are marginal: they compare the two risks in `outcome_means`.
         """
-        if not self.endog.isin((0, 1)).all():
-            raise ValueError(
-                f"Risk and odds ratios need an outcome of 0 and 1, and {self.endog.name!r} has other values."
-            )
+        self._require_binary()
         if not self._fit.is_binary:
             raise ValueError(f"The estimator {self.origins['estimator'].name!r} gives no risk for each arm.")
         return effect_measures(self._fit.uncertainty.estimates, alpha)
@@ -169,7 +161,12 @@ class MatchingResults(Results, Generic[DesignType]):
         """The estimate, how it was made and how far to trust it, as text, HTML or LaTeX."""
         facts = {"Outcome": str(self.endog.name)} | self._report.facts()
         facts |= {"Estimator": self._fit.options.estimator.describe(), **self._fit.estimate.details}
-        facts["Standard error"] = self._describe_error()
+        facts["Standard error"] = describe_error(
+            self._fit.uncertainty,
+            self._fit.options.request,
+            self._fit.weighted.cohort.unit is not None,
+            self.df_resid,
+        )
         if self._fit.options.target == "sample":
             facts["Interval for"] = "the mean expected effect in these rows, given their covariates"
         facts["Seed"] = str(self._fit.weighted.options.rng)
@@ -183,9 +180,7 @@ class MatchingResults(Results, Generic[DesignType]):
         if self._fit.is_binary:
             risks, measures = self.outcome_means, self.effect_measures(alpha)
             facts["Risks"] = f"{risks['treated']:.4f} with treatment, {risks['control']:.4f} without"
-            table = measures.map(format_number).assign(pvalue=measures["pvalue"].map(format_pvalue))
-            table = table[["estimate", "pvalue", "ci_lower", "ci_upper"]]
-            frames.append(table.set_axis(["estimate", "p-value", *limit_labels(alpha)], axis=1))
+            frames.append(measures_table(measures, alpha))
             if measures["estimate"].isna().any():
                 notes.append(
                     "A ratio is left blank because an estimated risk isn't strictly between 0 and 1."
@@ -193,6 +188,12 @@ class MatchingResults(Results, Generic[DesignType]):
         return Summary(
             f"{self._report.wording.kind} estimate of the {self.params.index[0]}", facts, frames, notes
         )
+
+    def _require_binary(self) -> None:
+        if not self.endog.isin((0, 1)).all():
+            raise ValueError(
+                f"Risk and odds ratios need an outcome of 0 and 1, and {self.endog.name!r} has other values."
+            )
 
     @cached_property
     def _balance(self) -> pd.DataFrame:
@@ -220,22 +221,35 @@ class MatchingResults(Results, Generic[DesignType]):
             f"The interval doesn't allow for bias from {biases}. The default estimator corrects for it."
         ] * bool(biases)
 
-    def _describe_error(self) -> str:
-        uncertainty, request = self._fit.uncertainty, self._fit.options.request
-        if uncertainty.obstacle is not None:
-            return "none"
-        if uncertainty.method == "own":
-            return "the estimator's own"
-        if uncertainty.method == "cluster":
-            method = f"cluster, on {uncertainty.n_clusters:,} {'matched sets' if request.groups is None else 'groups'}"
-            method += f" of {request.groups}" if isinstance(request.groups, str) else ""
-        elif uncertainty.method == "influence":
-            method = "influence function"
-        else:
-            method = f"Abadie-Imbens, noise from {request.n_neighbors} same-arm neighbours"
-        if request.cov_type == "bootstrap":
-            method = f"weighted bootstrap, {request.reps:,} draws ({method})"
-        return method + (f"; t with {self.df_resid:,.1f} df" if self.use_t else "")
+
+def describe_error(uncertainty: Uncertainty, request: CovRequest, has_people: bool, df: Any) -> str:
+    """How the standard errors were found, and their degrees of freedom."""
+    if uncertainty.obstacle is not None:
+        return "none"
+    if uncertainty.method == "own":
+        return "the estimator's own"
+    if request.groups is None and has_people:
+        method = f"cluster, on {uncertainty.n_clusters:,} people"
+    elif uncertainty.method == "cluster":
+        method = (
+            f"cluster, on {uncertainty.n_clusters:,} {'matched sets' if request.groups is None else 'groups'}"
+        )
+        method += f" of {request.groups}" if isinstance(request.groups, str) else ""
+    elif uncertainty.method == "influence":
+        method = "influence function"
+    else:
+        method = f"Abadie-Imbens, noise from {request.n_neighbors} same-arm neighbours"
+    if request.cov_type == "bootstrap":
+        method = f"weighted bootstrap, {request.reps:,} draws ({method})"
+    span = " to ".join(dict.fromkeys(f"{end:,.1f}" for end in (np.min(df), np.max(df))))
+    return method + (f"; t with {span} df" if np.isfinite(df).any() else "")
+
+
+def measures_table(measures: pd.DataFrame, alpha: float) -> pd.DataFrame:
+    """Effect measures, as text for a `Summary`."""
+    table = measures.map(format_number).assign(pvalue=measures["pvalue"].map(format_pvalue))
+    table = table[["estimate", "pvalue", "ci_lower", "ci_upper"]]
+    return table.set_axis(["estimate", "p-value", *limit_labels(alpha)], axis=1)
 
 
 def fit_of(results: MatchingResults[Any]) -> Fit:

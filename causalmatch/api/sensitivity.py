@@ -52,6 +52,8 @@ def _obstacle_to_rosenbaum(fit: Fit) -> str | None:
         return "the design has no disjoint sets, and matching with replacement lets sets share units"
     if fit.options.request.groups is not None:
         return "the sets are not independent within groups"
+    if fit.weighted.cohort.unit is not None:
+        return "the sets are not independent where they share a person"
     if np.ptp(weighting.matches.sample_weight) > 0:
         return "they take no survey weights"
     used, sets = weighting.sets >= 0, weighting.sets[weighting.sets >= 0]

@@ -12,9 +12,10 @@ from causalmatch.contracts import BoolArray, FloatArray, IntArray
 from causalmatch.data.block_sources import new_rows
 from causalmatch.data.blocks import dense, read_only, take_columns, take_rows
 from causalmatch.data.frames import as_days, as_numbers, as_typed, holds_times, listed, refuse_respellings
+from causalmatch.data.levels import TreatmentLevels
 from causalmatch.data.rows import JoinedSource, Rows
 from causalmatch.data.sources import Covariates
-from causalmatch.exceptions import DataError, entry, spelled, warn, within_memory
+from causalmatch.exceptions import DataError, entry, require_memory, spelled, warn, within_memory
 from causalmatch.options import PROPENSITY, Days, DesignOptions
 
 # A few rows rule out nearly every column, so that only suspects are read whole.
@@ -22,54 +23,6 @@ SCREENED_ROWS = 32
 # A survey weight below this share of the mean stands for zero, which some file readers give as 5.4e-79.
 NEGLIGIBLE_WEIGHT = 1e-8
 FEW_CLUSTERS = 4
-
-
-@dataclass(frozen=True)
-class TreatmentLevels:
-    """The treatment's name, and the level of each arm."""
-
-    name: str
-    control: Any
-    treated: Any
-
-    @classmethod
-    def fit(cls, table: pd.DataFrame, treated: object = None) -> Self:
-        """Find the two levels. Only 0/1 and booleans say by themselves which is the treated one."""
-        column = one_column(table, "treatment")
-        name, levels = column.name, sorted(column.drop_duplicates().tolist(), key=str)
-        if len(levels) == 1:
-            raise DataError(f"The treatment {name!r} is {listed(levels)} in every row. Both arms need rows.")
-        if len(levels) > 2:
-            raise DataError(
-                f"The treatment {name!r} must have two levels, but has {len(levels):,}: {listed(levels)}. "
-                "Recode it, or keep the rows of two levels."
-            )
-        if treated is None:
-            if set(levels) != {0, 1}:
-                raise DataError(
-                    f"The treatment {name!r} has the levels {listed(levels)}. "
-                    "Say which is the treated one with treated=."
-                )
-            treated = 1
-        if treated not in levels:
-            raise DataError(f"treated={treated!r} is not a level of {name!r}, which has {listed(levels)}.")
-        levels = [
-            int(level) if isinstance(level, float) and level.is_integer() else level for level in levels
-        ]
-        position = levels.index(treated)
-        return cls(str(name), levels[1 - position], levels[position])
-
-    def encode(self, table: pd.DataFrame) -> BoolArray:
-        """Whether each row is treated."""
-        column = one_column(table, "treatment")
-        codes, levels = column.factorize()
-        unknown = [level for level in levels if level not in (self.control, self.treated)]
-        if unknown:
-            raise DataError(
-                f"The treatment {self.name!r} has the level {listed(unknown)}, "
-                f"but the design knows only {listed([self.control, self.treated])}."
-            )
-        return np.array([level == self.treated for level in levels], bool)[codes]
 
 
 @dataclass(frozen=True)
@@ -103,7 +56,7 @@ class Cohort:
     rows : which of the supplied rows they are
     covariates : their covariate matrix
     levels : the treatment's levels
-    tables : frames of the "treatment" and, where given, of "exact", "caliper" and "sample_weight"
+    tables : frames of the "treatment" and, where given, of "exact", "caliper", "sample_weight" and "unit"
     """
 
     rows: Rows
@@ -121,6 +74,8 @@ class Cohort:
         tables |= _constraint_tables(rows, options.exact, options.caliper)
         if options.sample_weight is not None:
             tables["sample_weight"] = rows.table(options.sample_weight, "sample_weight")
+        if options.unit is not None:
+            tables["unit"] = rows.table(options.unit, "unit")
         # In a frame of covariates, a date can't be given to a caliper without being a covariate too.
         rows.source.dates = [
             name for name, column in tables.get("caliper", {}).items() if holds_times(column)
@@ -128,19 +83,52 @@ class Cohort:
         for name in rows.source.dates:
             _warn_if_meant_as_days(name, options)
         complete = _analysed(rows, tables, options.missing, outcome)
-        return cls._of(complete, _subset(tables, rows, complete), options.treated)
+        return cls._of(complete, _subset(tables, rows, complete), options.treated, options.reference)
 
     @classmethod
-    def _of(cls, rows: Rows, tables: Mapping[str, pd.DataFrame], treated: object) -> Self:
-        levels = TreatmentLevels.fit(tables["treatment"], treated)
+    def _of(cls, rows: Rows, tables: Mapping[str, pd.DataFrame], treated: object, reference: object) -> Self:
+        levels = TreatmentLevels.fit(one_column(tables["treatment"], "treatment"), treated, reference)
         cohort = cls(rows, rows.source.read(rows.kept), levels, tables)
-        refuse_treatment_copy(cohort.covariates, cohort.treatment)
+        refuse_treatment_copy(cohort.covariates, cohort.arm)
         return cohort
 
     @cached_property
+    def arm(self) -> IntArray:
+        """Each row's level, numbered from 0 for the control."""
+        return read_only(self.levels.encode(self.tables["treatment"].iloc[:, 0]))
+
+    @cached_property
     def treatment(self) -> BoolArray:
-        """Whether each row is treated."""
-        return read_only(self.levels.encode(self.tables["treatment"]))
+        """Whether each row is treated: at any level but the control."""
+        return read_only(self.arm > 0)
+
+    def with_arms(self, treated: BoolArray) -> Self:
+        """The same rows as two arms. The table "level" keeps what each had been."""
+        table = pd.DataFrame({self.levels.name: treated}, self.tables["treatment"].index)
+        return replace(
+            self,
+            levels=replace(self.levels, every=(False, True)),
+            tables={
+                **self.tables,
+                "treatment": table,
+                "level": pd.DataFrame({"level": self.arm}, table.index),
+            },
+        )
+
+    def subset(self, kept: BoolArray) -> Self:
+        """Some of the rows, with the same columns."""
+        if kept.all():
+            return self
+        rows, matrix = self.rows.without(~kept), self.covariates.matrix
+        if isinstance(matrix, np.ndarray):
+            require_memory(
+                matrix[:1].nbytes * kept.sum(), "A copy of some levels' covariates", "Use fewer rows."
+            )
+        covariates = replace(
+            self.covariates,
+            matrix=read_only(matrix[kept]) if isinstance(matrix, np.ndarray) else matrix[kept],
+        )
+        return replace(self, rows=rows, covariates=covariates, tables=_subset(self.tables, self.rows, rows))
 
     @cached_property
     def sample_weight(self) -> FloatArray:
@@ -150,9 +138,30 @@ class Cohort:
         return read_only(weights / weights.mean())
 
     @cached_property
+    def unit(self) -> IntArray | None:
+        """Whose each row is, or None. People are numbered in the order of their labels, and not of the rows."""
+        if (table := self.tables.get("unit")) is None:
+            return None
+        ranks = [pd.factorize(column, sort=True)[0] for _, column in table.items()]
+        numbers = read_labels(table)
+        return read_only(np.argsort(pd.unique(numbers[np.lexsort(ranks[::-1])]))[numbers])
+
+    @cached_property
     def constraints(self) -> Constraints:
         """The exact strata, and the columns that calipers limit."""
         return Constraints.read(self.tables, len(self.treatment))
+
+    def clusters(self, groups: Any) -> IntArray | None:
+        """The groups of dependent rows: those that a fit names, which must hold whole people, or else the people."""
+        if groups is None:
+            return self.unit
+        clusters = read_clusters(table := self.rows.lookup(groups, "groups"))
+        if self.unit is not None and (split := pd.Series(clusters).groupby(self.unit).nunique() > 1).any():
+            raise DataError(
+                f"{split.sum():,} people have rows in several of the groups {table.columns[0]!r}, and two-way "
+                "clustering isn't offered. Give each person one group, or leave groups out to cluster by person."
+            )
+        return clusters
 
     @within_memory
     def with_outcome(self, endog: Any, missing: str) -> tuple[Self, pd.Series]:
@@ -162,7 +171,13 @@ class Cohort:
         rows = self.rows.complete([table], missing)
         outcome = read_outcome(table[rows.kept[self.rows.kept]])
         if len(outcome) < len(table):
-            cohort = self._of(rows, _subset(self.tables, self.rows, rows), self.levels.treated)
+            observed = self.arm[rows.kept[self.rows.kept]]
+            if absent := [level for number, level in enumerate(self.levels.every) if number not in observed]:
+                raise DataError(
+                    f"The outcome {outcome.name!r} is missing in every row where {self.levels.name!r} is "
+                    f"{listed(absent)}. Every arm needs rows."
+                )
+            cohort = self._of(rows, _subset(self.tables, self.rows, rows), None, self.levels.control)
         refuse_outcome_copy(cohort.covariates, outcome)
         return cohort, outcome
 
@@ -207,7 +222,7 @@ class Cohort:
         return {role: table.set_axis(self.tables[role].columns, axis=1) for role, table in tables.items()}
 
     def extended(
-        self, rows: Rows, options: DesignOptions, treatment: Any, exact: Any, sample_weight: Any
+        self, rows: Rows, options: DesignOptions, treatment: Any, exact: Any, sample_weight: Any, unit: Any
     ) -> Self:
         """This cohort followed by new rows, which are encoded as the fitted ones were."""
         tables = {"treatment": rows.table(treatment, "treatment")} | self._new_constraint_tables(
@@ -221,8 +236,14 @@ class Cohort:
             )
         if sample_weight is not None:
             tables["sample_weight"] = rows.table(sample_weight, "sample_weight")
+        if unit is None and self.rows.is_names(options.unit):
+            unit = options.unit
+        if (unit is None) != (options.unit is None):
+            raise DataError("Pass unit= for the new rows if, and only if, the design names its people.")
+        if unit is not None:
+            tables["unit"] = rows.table(unit, "unit")
         complete = _analysed(rows, tables, options.missing, earlier=self.tables.get("sample_weight"))
-        self.levels.encode(tables["treatment"][complete.kept])
+        self.levels.encode(one_column(tables["treatment"][complete.kept], "treatment"))
         source = JoinedSource(self.rows, self.covariates, complete)
         n_weightless = self.rows.n_weightless + complete.n_weightless
         joined = Rows(source, source.index, source.labelled, source.kept, n_weightless)
@@ -310,17 +331,17 @@ def read_labels(table: pd.DataFrame) -> IntArray:
     return numbers
 
 
-def refuse_treatment_copy(covariates: Covariates, treatment: BoolArray) -> None:
-    """Refuse a covariate that has one value in each arm, and another in the other."""
-    arms = np.flatnonzero(~treatment), np.flatnonzero(treatment)
+def refuse_treatment_copy(covariates: Covariates, arm: IntArray) -> None:
+    """Refuse a covariate that has one value in each arm, and not the same in all."""
+    arms = [np.flatnonzero(arm == level) for level in range(arm.max() + 1)]
     if min(map(len, arms)) < 2:
         return
 
     def splits_arms(values: FloatArray, rows: IntArray) -> BoolArray:
-        control, treated = values[~treatment[rows]], values[treatment[rows]]
-        return (np.ptp(control, axis=0) == 0) & (np.ptp(treated, axis=0) == 0) & (control[0] != treated[0])
+        within = [np.ptp(values[arm[rows] == level], axis=0) for level in range(len(arms))]
+        return ~np.any(within, axis=0) & (np.ptp(values, axis=0) > 0)
 
-    screened = np.sort(np.concatenate([arm[:SCREENED_ROWS] for arm in arms]))
+    screened = np.sort(np.concatenate([rows[:SCREENED_ROWS] for rows in arms]))
     if names := _columns_where(splits_arms, covariates, screened):
         raise DataError(
             f"The covariate {listed(names)} tells the treatment exactly, so the arms have no overlap and no "

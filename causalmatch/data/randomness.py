@@ -1,7 +1,7 @@
 """Random streams, and the keys, shuffles and folds that follow what a row holds, not where it is."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, Self, TypeAlias
 from zlib import crc32
@@ -30,15 +30,24 @@ class Shuffle:
     ----------
     pattern : (n,) ints, equal for rows with equal covariates
     rank : (n,) ints, each row's place in its arm
+    person : (n,) ints or None
+        Where people have several rows, the place of each row's person among them.
     """
 
     treatment: BoolArray
     pattern: IntArray
     rank: IntArray
+    person: IntArray | None = field(default=None, kw_only=True)
 
     @classmethod
     def of(
-        cls, matrix: Matrix, treatment: BoolArray, endog: FloatArray | None = None, *, n_jobs: int | None = 1
+        cls,
+        matrix: Matrix,
+        treatment: BoolArray,
+        endog: FloatArray | None = None,
+        *,
+        unit: IntArray | None = None,
+        n_jobs: int | None = 1,
     ) -> Self:
         """Rows that share a key are numbered by their outcome and scattered, not kept together."""
         exact, symmetric = reduce_columns(_band_hashes, _side_by_side, matrix, n_jobs=n_jobs)[0].T
@@ -47,13 +56,27 @@ class Shuffle:
             if endog is None
             else [exact, endog, _band_hashes(endog[:, None])[0][:, 1], symmetric]
         )
-        order, rank = np.lexsort(keys), np.empty(len(exact), np.intp)
+        if unit is not None and np.bincount(unit).max() == 1:
+            unit = None
+        order, rank = np.lexsort(keys if unit is None else [unit, *keys]), np.empty(len(exact), np.intp)
         for rows in order[~treatment[order]], order[treatment[order]]:
             repeat = np.arange(len(rows)) - np.searchsorted(symmetric[rows], symmetric[rows])
             rank[rows[np.argsort(scramble(symmetric[rows] + repeat.astype(np.uint64)))]] = np.arange(
                 len(rows)
             )
-        return cls(treatment, np.unique(exact, return_inverse=True)[1], rank)
+        person = None
+        if unit is not None:
+            # Sorting by the arms that people are in lets a deal share each kind evenly.
+            kinds = [np.bincount(unit, arm) > 0 for arm in (treatment, ~treatment)]
+            person = np.argsort(np.lexsort([group_keys(scramble(symmetric), unit), *kinds]))[unit]
+        return cls(treatment, np.unique(exact, return_inverse=True)[1], rank, person=person)
+
+    @cached_property
+    def alike(self) -> IntArray:
+        """Equal for rows that may share one out-of-sample prediction: their covariates and any person are equal."""
+        if self.person is None:
+            return self.pattern
+        return np.unique(self.person * len(self.rank) + self.pattern, return_inverse=True)[1]
 
     @cached_property
     def distinct(self) -> BoolArray:
@@ -64,8 +87,8 @@ class Shuffle:
         return self.rank == first[cells]
 
     def folds(self, n_folds: int) -> IntArray:
-        """Each row's fold. Each arm is dealt round them evenly."""
-        return deal(self.rank, n_folds)
+        """Each row's fold. Each arm is dealt round them evenly, and a person's rows stay together."""
+        return deal(self.rank if self.person is None else self.person, n_folds)
 
     def subsample(self, size: int, among: BoolArray | None = None) -> IntArray:
         """At most `size` rows, shared as evenly as the arms allow: the untreated first, each arm shuffled."""

@@ -95,7 +95,7 @@ class Overlap:
             return f"Overlap: an arm of fewer than {FEWEST_TO_JUDGE} units is too small to judge it."
         if share == 0:
             return f"Overlap: no sign that the {name} rests on extrapolation."
-        finding = f"{_percent(share)} of the {name} is extrapolation, from {self._who(focal)}."
+        finding = f"{percent(share)} of the {name} is extrapolation, from {self._who(focal)}."
         if share <= TOLERATED_SHARE:
             return f"Overlap: {finding}"
         return f"Overlap fails: {finding} The interval can't be trusted. {self._advice(estimand)}"
@@ -130,10 +130,11 @@ def assess_overlap(
     treatment: BoolArray,
     sample_weight: FloatArray,
     *,
+    unit: IntArray | None = None,
     n_jobs: int | None = None,
 ) -> Overlap:
     """Find the rows of `matrix`, shape (n, p), that lie where the other arm is all but absent."""
-    logit = _held_out_logit(matrix, treatment, n_jobs=n_jobs)
+    logit = _held_out_logit(matrix, treatment, unit=unit, n_jobs=n_jobs)
     low, high = _lonely_tail(logit, ~treatment), _lonely_tail(-logit, treatment)
     return Overlap(logit, np.where(treatment, high, low), ~(low | high), treatment, sample_weight)
 
@@ -155,21 +156,25 @@ def _lonely_tail(score: FloatArray, arm: BoolArray) -> BoolArray:
     return level <= end
 
 
-def _percent(share: float) -> str:
+def percent(share: float) -> str:
+    """A share in words that claim no precision."""
     return f"about {share:.0%}" if share >= 0.01 else "under 1%"
 
 
-def _held_out_logit(matrix: Matrix, treatment: BoolArray, *, n_jobs: int | None) -> FloatArray:
+def _held_out_logit(
+    matrix: Matrix, treatment: BoolArray, *, unit: IntArray | None = None, n_jobs: int | None
+) -> FloatArray:
     """The log odds of treatment, shape (n,), from a ridge logit and a few boosted trees, blended.
 
-    Each row is scored by models that never saw it. In sample, any flexible model would part the arms even
-    where treatment is random.
+    Each row is scored by models that never saw it, or its `unit`. In sample, any flexible model would part the
+    arms even where treatment is random.
     """
     base = np.full(len(treatment), special.logit(treatment.mean()))
-    if min(treatment.sum(), (~treatment).sum()) < N_FOLDS:
+    people = np.arange(len(treatment)) if unit is None else unit
+    if min(len(np.unique(people[arm])) for arm in (treatment, ~treatment)) < N_FOLDS:
         return base
     matrix = Outliers.find(matrix, n_jobs=n_jobs).widen(matrix)
-    shuffle = Shuffle.of(matrix, treatment, n_jobs=n_jobs)
+    shuffle = Shuffle.of(matrix, treatment, unit=unit, n_jobs=n_jobs)
     width = matrix.nnz / matrix.shape[0] if is_sparse(matrix) else matrix.shape[1]
     limit = int(np.clip(VALUES_PER_ARM / max(width, 1), *ROWS_PER_ARM))
     sampled, folds = shuffle.subsample(2 * limit, shuffle.rank < limit), shuffle.folds(N_FOLDS)

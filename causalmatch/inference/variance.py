@@ -52,9 +52,14 @@ class CovRequest:
             check_count(entry("cov_kwds", key), settings.get(key, least), least)
         return cls(cov_type, **settings)
 
-    def check_design(self, *, has_sets: bool, has_matches: bool) -> None:
+    def check_design(self, *, has_sets: bool, has_matches: bool, has_people: bool) -> None:
         """Refuse a `cov_type` that needs what the design lacks."""
-        if self.cov_type == "cluster" and self.groups is None and not has_sets:
+        if has_people and self.cov_type in ("influence", "abadie-imbens"):
+            raise ValueError(
+                f'cov_type="{self.cov_type}" takes the rows as independent, and unit= says that they aren\'t. '
+                "Leave cov_type at its default, which clusters by person."
+            )
+        if self.cov_type == "cluster" and self.groups is None and not (has_sets or has_people):
             reason = (
                 "with replacement, matched sets overlap, so they can't be"
                 if has_matches
@@ -99,12 +104,14 @@ class Uncertainty:
     method : "abadie-imbens", "influence", "cluster", "own", or None where the estimator gives no variance
     obstacle : why there is no standard error, if there is none
     n_clusters : the number of clusters that have weight, for "cluster"
+    clusters : each row's cluster, and so its term of the estimates' influence, for "cluster"
     """
 
     estimates: Estimates
     method: str | None
     obstacle: str | None = None
     n_clusters: int | None = None
+    clusters: IntArray | None = None
 
 
 def measure_uncertainty(
@@ -118,6 +125,13 @@ def measure_uncertainty(
 ) -> Uncertainty:
     """Apply `request`. `neighborhoods` finds the rows near others of their arm, as Abadie and Imbens need."""
     clustered = sample.clusters is not None or (sets is not None and are_matched_sets(sets, sample.treatment))
+    if sample.unit is not None and estimate.variance is not None:
+        estimate = replace(estimate, variance=None)
+        if request.method(estimate, estimator, clustered=True) is None:
+            raise ValueError(
+                f"The estimator {estimator!r} has a variance of its own, which can't be clustered by person. "
+                "Choose another estimator for a design with unit=."
+            )
     method = request.method(estimate, estimator, clustered=clustered)
     labels, arms = [sample.estimand.upper()], estimate.arms
     point = Estimates(np.array([float(estimate.effect)]), labels)
@@ -148,7 +162,11 @@ def measure_uncertainty(
     if request.cov_type == "bootstrap":
         found = found.bootstrapped(request.reps, rng)
     return Uncertainty(
-        found, method, None, None if clusters is None else len(np.unique(clusters[sample.weights > 0]))
+        found,
+        method,
+        None,
+        None if clusters is None else len(np.unique(clusters[sample.weights > 0])),
+        clusters,
     )
 
 

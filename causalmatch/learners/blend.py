@@ -92,7 +92,10 @@ def _folds(training: Training) -> IntArray:
     if len(training.rank) <= MANY_ROWS:
         return training.folds(FOLDS)
     half = training.in_arm @ training.in_arm.sum(axis=0) // 2
-    return (training.rank < np.minimum(half, MANY_ROWS // 2)).astype(np.intp)
+    chosen = training.rank < np.minimum(half, MANY_ROWS // 2)
+    if training.person is not None:
+        chosen = training.folds(round(1 / chosen.mean())) == 0
+    return chosen.astype(np.intp)
 
 
 def _best_shares(errors: FloatArray) -> FloatArray:

@@ -54,7 +54,9 @@ class WithinRegression:
         treatment: BoolArray,
         endog: FloatArray,
         sample_weight: FloatArray,
+        doses: IntArray | None = None,
     ) -> None:
+        """Where the controls hold several `doses`, each gets a term, or their mix would pass for a level's effect."""
         self.factors, self._roots, rows = _finest(factors), np.sqrt(sample_weight), np.arange(len(endog))
         self._weights = sample_weight
         ones = sparse.hstack([sparse.csr_array((self._roots, (rows, f.codes))) for f in self.factors], "csr")
@@ -65,7 +67,11 @@ class WithinRegression:
         columns, values = promising_columns(matrix, scaler, rows, within, max(most, 1))
         self._columns = columns[:most]
         self._centres, self._factors = scaler.origin[self._columns], scaler.factor[self._columns]
-        self._terms = np.column_stack([treatment, (values[:, :most] - self._centres) * self._factors])
+        others = [] if doses is None else [doses == dose for dose in np.unique(doses[~treatment])[1:]]
+        self._n_arms = 1 + len(others)
+        self._terms = np.column_stack(
+            [treatment, *others, (values[:, :most] - self._centres) * self._factors]
+        )
         self._free = np.column_stack([self._within(self._roots * term) for term in self._terms.T])
         variances, directions = np.linalg.eigh(self._free.T @ self._free)
         kept = variances > COLLINEAR * len(rows)
@@ -76,15 +82,16 @@ class WithinRegression:
         slopes = self._slopes(values)
         effects = self._solve(self._roots * (values - self._terms @ slopes))
         untreated = self._levels @ effects / self._roots + self._terms[:, 1:] @ slopes[1:]
+        doses = self._terms[:, 1 : self._n_arms] @ slopes[1 : self._n_arms]
         model = LevelModel(
             [factor.columns for factor in self.factors],
             np.split(effects / self._lengths, np.cumsum([len(f.columns) + 1 for f in self.factors])[:-1]),
             self._columns,
             self._centres,
-            slopes[1:] * self._factors,
+            slopes[self._n_arms :] * self._factors,
             slopes[0],
         )
-        return model, untreated[:, None] + [0, slopes[0]]
+        return model, np.column_stack([untreated, untreated - doses + slopes[0]])
 
     def held_out_levels(self, endog: FloatArray) -> FloatArray:
         """Each row's level effects as the other rows show them, shrunk as far as predicts best.
@@ -104,7 +111,7 @@ class WithinRegression:
         scaled = gaps / self._roots[:, None]
         on_levels = scaled - np.column_stack([self._within(column) for column in scaled.T])
         left = self._terms.T @ gaps
-        left[0] = 0
+        left[0], left[: self._n_arms, 1] = 0, 0
         left -= self._terms.T @ (self._roots[:, None] * on_levels)
         return self._roots[:, None] * (on_levels + self._free @ self._inverse @ left)
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from scipy.linalg import block_diag, cholesky, solve_triangular
 from causalmatch.contracts import Block, BoolArray, FloatArray, IntArray, OutcomeModel
 from causalmatch.data.blocks import dense, map_blocks, map_taken, sum_blocks, take_rows
 from causalmatch.learners.kernels import INTERCEPT_VARIANCE, Kernel, Points, invert, smooth_parts
+from causalmatch.learners.left_out import equal_groups, pull_by_features
 from causalmatch.learners.training import Training, group_means
 from causalmatch.parallel import thread_count
 
@@ -32,7 +34,7 @@ class Process(ABC):
     model : OutcomeModel
     means : (n, 2) floats
     residuals : (n,) floats
-        Each with its own row left out.
+        Each with its own row left out, or its whole person.
     leverage : (n,) floats
         The weight of each outcome in its own fitted value.
     noise : (2,) floats
@@ -60,13 +62,21 @@ class Process(ABC):
         `groups` numbers the rows of `arm` from 0, with no number skipped.
         """
 
-    @property
+    @abstractmethod
+    def without_groups(self, groups: IntArray) -> FloatArray:
+        """`means`, with all rows of each row's group left out of both arms' fits."""
+
+    @cached_property
     def held_out(self) -> FloatArray:
-        """`means`, with each row left out of its own arm's fit. The other arm's never saw it."""
+        """`means`, with each row left out of its own arm's fit, or its whole person out of both."""
+        if self.training.person is not None:
+            return self.without_groups(self.training.person)
         return np.where(self.training.in_arm, (self.training.endog - self.residuals)[:, None], self.means)
 
     def shared_error(self, training: Training, clusters: IntArray) -> FloatArray:
         """The part of each prediction, shape (n, 2), that is its cluster's shared error, seen in other rows."""
+        if training.person is not None:
+            return self.held_out - self.without_groups(clusters)
         shared_error = np.zeros((clusters.max() + 1, 2))
         for arm, rows in enumerate(training.in_arm.T):
             present, groups = np.unique(clusters[rows], return_inverse=True)
@@ -75,6 +85,10 @@ class Process(ABC):
             shared = in_sample / (1 - self.mean_leverages(arm, groups)).clip(1e-12)[groups]
             shared_error[present[groups], arm] = shared - group_means(left_out, groups)
         return shared_error[clusters]
+
+    def _leave_people_out(self) -> None:
+        if self.training.person is not None:
+            self.residuals = self.training.endog - self.held_out[self.training.in_arm]
 
 
 @dataclass(frozen=True)
@@ -124,7 +138,23 @@ class ExactProcess(Process):
             self.leverage[rows] = 1 - kernel.noise[arm] * precision.diagonal()
             self._precisions.append(precision)
         self.model = ExactModel(kernel, centres, dual)
-        self.means = self._times_prior(dual)
+        self.means, self._dual = self._times_prior(dual), dual
+        self._leave_people_out()
+
+    def without_groups(self, groups: IntArray) -> FloatArray:
+        means = self.means.copy()
+        for arm, own in enumerate(self._arms):
+            # Rows of the other arm point at any row of this one, and are masked.
+            place = np.zeros(len(groups), np.intp)
+            place[own] = np.arange(len(own))
+            for rows in equal_groups(groups, len(groups)):
+                seen, places = self.training.in_arm[rows, arm], place[rows]
+                within = self._precisions[arm][places[:, :, None], places[:, None, :]]
+                within = np.where(seen[:, :, None] & seen[:, None, :], within, np.eye(rows.shape[1]))
+                errors = np.linalg.solve(within, self._dual[rows, arm, None])
+                change = self._precisions[arm][places].mT @ errors
+                means[rows, arm] -= (self._prior[arm][rows[..., None], own] @ change)[..., 0]
+        return means
 
     def posterior_variance(self, gaps: FloatArray) -> FloatArray:
         shared = self._times_prior(gaps)
@@ -253,6 +283,18 @@ class LandmarkProcess(Process):
         self.means = self._stack(self.model.predict)
         self.leverage = self._leverage()
         self.residuals = (training.endog - self.means[training.in_arm]) / (1 - self.leverage)
+        self._leave_people_out()
+
+    def without_groups(self, groups: IntArray) -> FloatArray:
+        training, means = self.training, self.means.copy()
+        residuals = training.endog - self.means[training.in_arm]
+        whiteners = [root @ whitener for root, whitener in zip(self._roots, self._whiteners, strict=True)]
+        for rows in equal_groups(groups, max(self._width, training.exog.shape[1] // 8)):
+            exact, near = self._basis.features(take_rows(training.exog, rows.ravel()))
+            for arm, whitener in enumerate(whiteners):
+                features = (np.hstack([exact, near[arm]]) @ whitener).reshape(*rows.shape, -1)
+                means[rows, arm] -= pull_by_features(features, training.in_arm[rows, arm], residuals[rows])
+        return means
 
     def posterior_variance(self, gaps: FloatArray) -> FloatArray:
         totals = self._sum(self._basis.totals, gaps)

@@ -68,7 +68,7 @@ class RecodedRegression:
         scaler = outliers.scaler(matrix, n_jobs=sample.n_jobs)
         if factors:
             survey = np.ones(len(endog)) if sample.sample_weight is None else sample.sample_weight
-            within = WithinRegression(factors, matrix, scaler, sample.treatment, endog, survey)
+            within = WithinRegression(factors, matrix, scaler, sample.treatment, endog, survey, sample.levels)
             endog = endog - within.held_out_levels(endog)
         return cls(
             Recoding(kept, outliers),

@@ -164,10 +164,14 @@ class Regression:
             for parts in ([each.means for each in members], [each.held_out for each in members])
         )
         # Equal rows share one prediction, so exact matches get no correction, and their order doesn't matter.
-        fitted = np.column_stack([group_means(column, training.pattern) for column in fitted.T])
+        fitted = np.column_stack([group_means(column, training.alike) for column in fitted.T])
+        if training.person is not None:
+            # The other arm's model has seen the person's other rows.
+            means = fitted
+        n_independent = len(fitted) if sample.unit is None else sample.unit.max() + 1
         shared_error = None
         with one_thread("blas"):
-            if sample.clusters is not None and np.bincount(sample.clusters).max() > 1:
+            if sample.clusters is not None and sample.clusters.max() + 1 < n_independent:
                 shared_error = total([each.shared_error(training, sample.clusters) for each in members])
             bias_covariance = self._bias_covariance(sample, fitted)
         return OutcomeFit(

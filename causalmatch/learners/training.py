@@ -42,7 +42,7 @@ class Training(Shuffle):
         centres = np.array([sample.endog[~treatment].mean(), sample.endog[treatment].mean()])
         centred = sample.endog - np.where(treatment, centres[1], centres[0])
         scale = float(centred.std()) or 1.0
-        shuffle = Shuffle.of(sample.exog, treatment, sample.endog, n_jobs=n_jobs)
+        shuffle = Shuffle.of(sample.exog, treatment, sample.endog, unit=sample.unit, n_jobs=n_jobs)
         scaler = scaler or Scaler.fit(sample.exog, n_jobs=n_jobs)
         return cls(
             treatment,
@@ -55,6 +55,7 @@ class Training(Shuffle):
             outcome_limits(sample.endog),
             scaler,
             n_jobs,
+            person=shuffle.person,
         )
 
     @cached_property
@@ -64,9 +65,9 @@ class Training(Shuffle):
 
     @cached_property
     def twins(self) -> IntArray:
-        """Equal for rows with equal covariates, arm and outcome."""
+        """Equal for rows with equal covariates, arm and outcome, and of one person if people are named."""
         outcome = np.unique(self.endog, return_inverse=True)[1]
-        return np.unique((self.pattern * len(outcome) + outcome) * 2 + self.treatment, return_inverse=True)[1]
+        return np.unique((self.alike * len(outcome) + outcome) * 2 + self.treatment, return_inverse=True)[1]
 
 
 def outcome_limits(endog: FloatArray) -> tuple[float, float]:

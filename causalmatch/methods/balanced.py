@@ -37,6 +37,7 @@ class Balanced:
     accepts_sparse: ClassVar[bool] = True
     replace: ClassVar[bool] = True
     balances: ClassVar[bool] = True
+    several_levels: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         check_count("n_candidates", self.n_candidates)

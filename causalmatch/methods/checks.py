@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from causalmatch.contracts import TARGET_ARMS, BoolArray, FloatArray, IntArray, Matches, Weighting
 from causalmatch.data.blocks import read_only
 from causalmatch.data.cohort import Cohort
 from causalmatch.exceptions import PluginError, flag, warn
+from causalmatch.methods.people import People
 from causalmatch.methods.space import Space
 from causalmatch.options import DesignOptions
 
@@ -115,6 +117,26 @@ def check_constraints(
         broken["caliper="] = np.any(np.abs(values[units] - values[donors]) > space.rules.widths)
     for option in (option for option in broken if broken[option]):
         raise PluginError(f"The method {method!r} gave pairs that {option} forbids.")
+
+
+def check_people(weighting: Weighting, cohort: Cohort, options: DesignOptions, method: str) -> None:
+    """Refuse pairs within one person and, without replacement, a person who is a match twice."""
+    matches, people = weighting.matches, People.of(cohort.unit, cohort.treatment)
+    if matches is None or people is None:
+        return
+    n_rows = len(people.person)
+    members = sparse.csr_array((np.ones(n_rows), (matches.group, people.person)))
+    fault = None
+    switchers = members[:, np.flatnonzero(people.counts.all(axis=1))]
+    if (switchers * (matches.weights @ switchers)).sum() > 0:
+        fault = "matched a person to themselves"
+    elif not options.replace and (((matches.weights > 0).T @ np.bincount(matches.group)) @ members).max() > 1:
+        fault = f"used one person as a match twice, despite {flag('replace', False)}"
+    if fault:
+        raise PluginError(
+            f"The method {method!r} {fault}, so it doesn't work with unit=. Choose a method that does, such as "
+            '"balanced" or "nearest", or keep one row for each person.'
+        )
 
 
 def _amounts(values: Any, n_rows: int, subject: str, what: str) -> FloatArray:

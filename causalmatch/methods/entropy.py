@@ -44,6 +44,7 @@ class Entropy:
     moments: int = 1
 
     accepts_sparse: ClassVar[bool] = True
+    several_levels: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if isinstance(self.moments, bool) or self.moments not in (1, 2):

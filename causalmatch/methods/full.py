@@ -65,8 +65,9 @@ class Full:
         for stratum in strata[0].keys() & strata[1].keys():
             rows = [by_arm[arm][strata[arm][stratum]] for arm in (0, 1)]
             groups = [space.group[rows[arm]] - space.first_groups[arm] for arm in (0, 1)]
+            switchers = None if space.people is None else [space.people.switcher[each] for each in rows]
             found, lengths = _match(
-                [shards[arm].take(groups[arm]) for arm in (0, 1)], groups, space.rules, limits
+                [shards[arm].take(groups[arm]) for arm in (0, 1)], groups, space.rules, limits, switchers
             )
             links.append(np.array([rows[arm][found[arm]] for arm in (0, 1)]))
             distances.append(lengths)
@@ -131,7 +132,11 @@ def _joined(pool: Pool) -> Shard:
 
 
 def _match(
-    arms: list[Shard], groups: list[IntArray], rules: Rules, limits: list[tuple[int, int]]
+    arms: list[Shard],
+    groups: list[IntArray],
+    rules: Rules,
+    limits: list[tuple[int, int]],
+    switchers: list[IntArray] | None,
 ) -> tuple[list[IntArray], FloatArray]:
     """The links of one stratum, as positions among its controls and among its treated, and their distances."""
     step = 1 if len(arms[0]) >= len(arms[1]) else -1
@@ -145,6 +150,9 @@ def _match(
         for column, width in enumerate(rules.widths):
             gaps = many.caliper_values[block, column, None] - few.caliper_values[:, column]
             distances[np.abs(gaps) > width] = np.nan
+        if switchers is not None:
+            own, others = switchers[::step]
+            distances[(own[block, None] == others) & (others >= 0)] = np.nan
         return distances
 
     longest = max(np.fmax.reduce(measure(block), axis=None, initial=0) for block in blocks)

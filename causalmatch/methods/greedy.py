@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from causalmatch.compiled import compiled
-from causalmatch.contracts import FloatArray, IntArray
+from causalmatch.contracts import BoolArray, FloatArray, IntArray
 from causalmatch.data.blocks import dense
 from causalmatch.data.randomness import Keys
+from causalmatch.methods.people import People
 from causalmatch.methods.pools import Pool, Rules, Shard, stratum_batches, window_between
 from causalmatch.parallel import progress
 from causalmatch.search.euclidean import checked_window, suits_tree
@@ -51,6 +52,23 @@ class UnusedDonors(NamedTuple):
     following: IntArray
 
 
+class Persons(NamedTuple):
+    """Whose the rows are, where a person may serve once and never themselves.
+
+    Attributes
+    ----------
+    of_unit : (unit groups,) ints, or -1 for those with no rows among the donors
+    of_donor : (rows,) ints, by rank
+    used : (people,) booleans
+    most_own : the most donor rows that are one unit's own
+    """
+
+    of_unit: IntArray
+    of_donor: IntArray
+    used: BoolArray
+    most_own: int
+
+
 class ListPicker:
     """One search lists the nearest unused donors of a block of units, who then choose in turn.
 
@@ -58,23 +76,31 @@ class ListPicker:
     how hard the units compete, and change only the speed.
     """
 
-    def __init__(self, units: Shard, donors: Shard, unused: UnusedDonors, rules: Rules) -> None:
+    def __init__(
+        self, units: Shard, donors: Shard, unused: UnusedDonors, rules: Rules, persons: Persons | None
+    ) -> None:
         self.units, self.donors, self.unused, self.rules = units, donors, unused, rules
+        n_rows = len(unused.following)
+        self.persons = persons or Persons(
+            np.full(len(units), -1), np.arange(n_rows), np.zeros(n_rows, bool), 0
+        )
         self.block, self.length = SMALLEST_BLOCK, SHORTEST_LIST
 
     def pick(self, waiting: IntArray) -> tuple[IntArray, FloatArray]:
         """Serve the first few of the `waiting` units. Return each one's donor, or `NONE`, and distance."""
-        rules, free = self.rules, np.flatnonzero(self.unused.first != NONE)
+        rules, persons, length = self.rules, self.persons, self.length + self.persons.most_own
+        _skip_used(np.arange(len(self.donors)), *self.unused, persons.of_donor, persons.used)
+        free = np.flatnonzero(self.unused.first != NONE)
         if len(free) == 0:
             return np.full(len(waiting), NONE), np.empty(len(waiting))
         asking, list_of = np.unique(waiting[: self.block], return_inverse=True)
-        found = self.donors.take(free).nearest_to(
-            self.units.take(asking), replace(rules, n_neighbors=self.length)
-        )
+        found = self.donors.take(free).nearest_to(self.units.take(asking), replace(rules, n_neighbors=length))
         ranks, distances = np.full(len(list_of), NONE), np.empty(len(list_of))
         lists = found.indptr, free[found.indices], found.distances.astype(np.float64)
         served = _pick_from_lists(
-            *lists, self.length, list_of, *self.unused, rules.slack, rules.reach, ranks, distances
+            *(*lists, length, list_of, *self.unused),
+            *(persons.of_unit[asking], persons.of_donor, persons.used),
+            *(rules.slack, rules.reach, ranks, distances),
         )
         if served == len(list_of):
             # A block that uses up many of the donors would outrun its lists.
@@ -116,12 +142,19 @@ class TreePicker:
 
 
 def match_greedy(
-    units: Pool, donors: Pool, rules: Rules, *, score: FloatArray | None, keys: Keys
+    units: Pool,
+    donors: Pool,
+    rules: Rules,
+    *,
+    score: FloatArray | None,
+    keys: Keys,
+    people: People | None = None,
 ) -> Neighbors:
     """Give every unit one donor, then every unit a second, up to `rules.n_neighbors`.
 
     Units take their turns by descending `score`, and by ascending key where it is tied or None. Of equally
     near donors, the one with the lowest key is taken. Both arrays have an entry for each row of the sample.
+    With `people`, a match uses up all the rows of its person.
 
     The result has a query for each of `units.rows`, and its indices are positions in `donors.rows`.
     """
@@ -134,13 +167,23 @@ def match_greedy(
 
     none = np.empty(0, np.int64)
     pairs: list[tuple[IntArray, IntArray, np.ndarray]] = [(none, none, np.empty(0))]
+    batches, persons = stratum_batches(unit_shard.strata[units.group[turns]], donor_shard.strata), None
+    if people is not None:
+        # Strata compete for the same people, so all units take their turns in one order.
+        batches = iter([(np.arange(len(turns)), np.arange(len(donor_shard)))])
+        persons = Persons(
+            people.owners(units),
+            people.person[donors.rows[by_rank]],
+            np.zeros(len(people.counts), bool),
+            people.most_own_rows(int(people.treatment[donors.rows[0]])),
+        )
     with progress(label="Matching", total=len(turns) * rules.n_neighbors) as bar:
-        for asking, offered in stratum_batches(unit_shard.strata[units.group[turns]], donor_shard.strata):
+        for asking, offered in batches:
             batch = turns[np.sort(asking)]
             groups, waiting = np.unique(units.group[batch], return_inverse=True)
             batch_unused = UnusedDonors(unused.first[offered], unused.following)
             for served, ranks, distances in _rounds(
-                unit_shard.take(groups), donor_shard.take(offered), batch_unused, rules, waiting
+                unit_shard.take(groups), donor_shard.take(offered), batch_unused, rules, waiting, persons
             ):
                 matched = ranks != NONE
                 pairs.append((batch[served[matched]], by_rank[ranks[matched]], distances[matched]))
@@ -175,11 +218,15 @@ def tied_up_to(nearest: float, slack: float, reach: float) -> float:
 
 
 def _rounds(
-    units: Shard, donors: Shard, unused: UnusedDonors, rules: Rules, groups: IntArray
+    units: Shard, donors: Shard, unused: UnusedDonors, rules: Rules, groups: IntArray, persons: Persons | None
 ) -> Iterator[tuple[IntArray, IntArray, FloatArray]]:
     """Yield the turns served, with their donors' ranks and distances. `groups` has the unit of each turn."""
-    in_tree = rules.metric == "euclidean" and suits_tree(*donors.codes.shape)
-    picker = (TreePicker if in_tree else ListPicker)(units, donors, unused, rules)
+    in_tree = persons is None and rules.metric == "euclidean" and suits_tree(*donors.codes.shape)
+    picker = (
+        TreePicker(units, donors, unused, rules)
+        if in_tree
+        else ListPicker(units, donors, unused, rules, persons)
+    )
     turns = np.arange(len(groups))
     for _ in range(rules.n_neighbors):
         waiting, matched, done = groups[turns], np.empty(len(turns), bool), 0
@@ -195,6 +242,16 @@ def _rounds(
 
 
 @compiled
+def _skip_used(
+    groups: IntArray, first: IntArray, following: IntArray, person: IntArray, used: BoolArray
+) -> None:
+    """Move the queue of each group on to a row whose person hasn't served."""
+    for group in groups:
+        while first[group] != NONE and used[person[first[group]]]:
+            first[group] = following[first[group]]
+
+
+@compiled
 def _pick_from_lists(
     indptr: IntArray,
     listed: IntArray,
@@ -203,6 +260,9 @@ def _pick_from_lists(
     list_of: IntArray,
     first: IntArray,
     following: IntArray,
+    own: IntArray,
+    person: IntArray,
+    used: BoolArray,
     slack: float,
     reach: float,
     ranks: IntArray,
@@ -212,15 +272,17 @@ def _pick_from_lists(
     for unit in range(len(list_of)):
         start, stop = indptr[list_of[unit]], indptr[list_of[unit] + 1]
         chosen, limit = -1, reach
+        _skip_used(listed[start:stop], first, following, person, used)
         for entry in range(start, stop):
             if listed_distances[entry] > limit:
                 break
-            if first[listed[entry]] < ranks[unit]:
+            if first[listed[entry]] < ranks[unit] and person[first[listed[entry]]] != own[list_of[unit]]:
                 if chosen < 0:
                     limit = tied_up_to(listed_distances[entry], slack, reach)
                 chosen, ranks[unit] = entry, first[listed[entry]]
         if chosen >= 0:
             distances[unit], first[listed[chosen]] = listed_distances[chosen], following[ranks[unit]]
+            used[person[ranks[unit]]] = True
         elif stop - start >= length and listed_distances[stop - 1] <= reach:
             return unit
     return len(list_of)

@@ -25,6 +25,7 @@ class IPW:
     """
 
     accepts_sparse: ClassVar[bool] = True
+    several_levels: ClassVar[bool] = True
     needs_score: ClassVar[bool] = True
     estimands: ClassVar[tuple[str, ...]] = tuple(POWERS)
 

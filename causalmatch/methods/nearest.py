@@ -9,6 +9,7 @@ from causalmatch.contracts import TARGET_ARMS, FloatArray, Weighting
 from causalmatch.data.blocks import dense
 from causalmatch.methods.greedy import match_greedy
 from causalmatch.methods.optimal import check_optimal_size, match_optimal
+from causalmatch.methods.people import People
 from causalmatch.methods.space import Space
 from causalmatch.methods.study import Study
 from causalmatch.search.neighbors import Neighbors
@@ -22,6 +23,7 @@ class Nearest:
     """
 
     accepts_sparse: ClassVar[bool] = True
+    several_levels: ClassVar[bool] = True
 
     def design(self, study: Study, *, rng: np.random.Generator) -> Weighting:
         """Match the units of the estimand."""
@@ -34,7 +36,10 @@ class Nearest:
         signed = score if score is None or arm == 1 else -score
         units, donors = space.pools[arm], space.pools[1 - arm]
         return _disjoint_sets(
-            study, match_greedy(units, donors, space.rules, score=signed, keys=study.tie_keys())
+            study,
+            match_greedy(
+                units, donors, space.rules, score=signed, keys=study.tie_keys(), people=space.people
+            ),
         )
 
     def describe(self) -> str:
@@ -53,9 +58,13 @@ class Optimal:
         """Match the units of the estimand."""
         self.description_ = f"{study.n_neighbors}:1 optimal, without replacement"
         (arm,) = TARGET_ARMS[study.estimand]
-        check_optimal_size(study.treatment, study.strata, arm, study.n_neighbors)
+        people = People.of(study.unit, study.treatment)
+        # A person can serve once, so the strata that share one are solved together.
+        problems = study.strata if people is None else people.linked_strata(study.strata, 1 - arm)
+        check_optimal_size(study.treatment, problems, arm, study.n_neighbors)
         pools, rules = study.space.pools, study.space.rules
-        return _disjoint_sets(study, match_optimal(pools[arm], pools[1 - arm], rules, keys=study.tie_keys()))
+        found = match_optimal(pools[arm], pools[1 - arm], rules, keys=study.tie_keys(), people=people)
+        return _disjoint_sets(study, found)
 
     def describe(self) -> str:
         """What was done, for a summary."""

@@ -9,8 +9,10 @@ from causalmatch.data.blocks import dense
 from causalmatch.data.randomness import Keys
 from causalmatch.exceptions import TooLargeError, require_memory
 from causalmatch.methods.greedy import levels
+from causalmatch.methods.people import People
 from causalmatch.methods.pools import Pool, Rules, Shard
 from causalmatch.parallel import run_tasks, spans
+from causalmatch.search.euclidean_ties import ROUNDING
 from causalmatch.search.neighbors import Neighbors
 
 MAX_PAIRS = 50_000_000
@@ -38,26 +40,39 @@ def check_optimal_size(treatment: BoolArray, strata: IntArray, focal_arm: int, n
     require_memory(BYTES_PER_PAIR * pairs, f"Optimal matching among {pairs:,} pairs", GREEDY_CURE)
 
 
-def match_optimal(units: Pool, donors: Pool, rules: Rules, *, keys: Keys) -> Neighbors:
+def match_optimal(
+    units: Pool, donors: Pool, rules: Rules, *, keys: Keys, people: People | None = None
+) -> Neighbors:
     """Give a donor to as many units as can have one, then a second likewise, at the least total distance.
 
     `keys` has an entry for each row of the sample, and settles which of several equal matchings is found.
+    With `people`, each of them is a donor once at most, and never their own.
     The result has a query for each of `units.rows`, and its indices are positions in `donors.rows`.
     """
     (unit_shard,), (donor_shard,) = units.shards, donors.shards
     unit_order, donor_order = (np.argsort(keys[pool.rows], kind="stable") for pool in (units, donors))
     unit_groups, donor_groups = units.group[unit_order], donors.group[donor_order]
+    unit_rows, donor_rows = units.rows[unit_order], donors.rows[donor_order]
+    problems: IntArray = np.empty(len(keys), np.int64)
+    problems[unit_rows], problems[donor_rows] = (
+        unit_shard.strata[unit_groups],
+        donor_shard.strata[donor_groups],
+    )
+    if people is not None:
+        problems = people.linked_strata(problems, int(people.treatment[donor_rows[0]]))
 
     def solve(stratum: tuple[IntArray, IntArray]) -> tuple[IntArray, IntArray, FloatArray]:
         asking, offered = stratum
+        persons = (
+            None if people is None else (people.person[unit_rows[asking]], people.person[donor_rows[offered]])
+        )
         rows, columns, distances = _solve(
-            unit_shard.take(unit_groups[asking]), donor_shard.take(donor_groups[offered]), rules
+            unit_shard.take(unit_groups[asking]), donor_shard.take(donor_groups[offered]), rules, persons
         )
         return unit_order[asking[rows]], donor_order[offered[columns]], distances
 
     asking, offered = (
-        pd.Series(labels).groupby(labels).indices
-        for labels in (unit_shard.strata[unit_groups], donor_shard.strata[donor_groups])
+        pd.Series(labels).groupby(labels).indices for labels in (problems[unit_rows], problems[donor_rows])
     )
     strata = [(asking[label], offered[label]) for label in asking if label in offered]
     none = np.empty(0, np.int64)
@@ -65,7 +80,9 @@ def match_optimal(units: Pool, donors: Pool, rules: Rules, *, keys: Keys) -> Nei
     return Neighbors.from_pairs(len(units.rows), *map(np.concatenate, zip(*pairs, strict=True)))
 
 
-def _solve(units: Shard, donors: Shard, rules: Rules) -> tuple[IntArray, IntArray, FloatArray]:
+def _solve(
+    units: Shard, donors: Shard, rules: Rules, persons: tuple[IntArray, IntArray] | None
+) -> tuple[IntArray, IntArray, FloatArray]:
     distances = np.asarray(rules.distances(units.codes, donors.codes), dtype=np.float64)
     allowed = distances <= rules.reach
     for block in spans(len(units), 2**20 // len(donors) + 1):
@@ -73,8 +90,12 @@ def _solve(units: Shard, donors: Shard, rules: Rules) -> tuple[IntArray, IntArra
             allowed[block] &= (
                 np.abs(units.caliper_values[block, column, None] - donors.caliper_values[:, column]) <= width
             )
-    rows, columns = linear_sum_assignment(_costs(distances, allowed, rules))
-    rows %= len(units)
+    if persons is None:
+        rows, columns = linear_sum_assignment(_costs(distances, allowed, rules))
+        rows %= len(units)
+    else:
+        allowed &= (units.strata[:, None] == donors.strata) & (persons[0][:, None] != persons[1])
+        rows, columns = _assign_people(distances, allowed, persons[1], rules)
     rows, columns = rows[allowed[rows, columns]], columns[allowed[rows, columns]]
     if rules.metric == "euclidean" and units.codes.shape[1] == 1 and len(rows) > 1:
         # On a line, many pairings of the same rows have the same total. Sorted order has the evenest pairs.
@@ -82,6 +103,24 @@ def _solve(units: Shard, donors: Shard, rules: Rules) -> tuple[IntArray, IntArra
         if allowed[in_order].all():
             rows, columns = in_order
     return rows, columns, distances[rows, columns]
+
+
+def _assign_people(
+    distances: FloatArray, allowed: BoolArray, person: IntArray, rules: Rules
+) -> tuple[IntArray, IntArray]:
+    """Assign each `person` once, at the distance of their nearest allowed row, and return that row."""
+    # People come in the order of their first rows, which is the seeded one.
+    own_rows = list(pd.Series(person).groupby(person, sort=False).indices.values())
+    own_rows.sort(key=lambda rows: rows[0])
+    best = np.empty((len(distances), len(own_rows)), np.int32)
+    for column, rows in enumerate(own_rows):
+        offered = np.where(allowed[:, rows], distances[:, rows], np.inf)
+        best[:, column] = rows[
+            np.argmax(offered <= offered.min(axis=1)[:, None] * ROUNDING + rules.slack, axis=1)
+        ]
+    costs = _costs(np.take_along_axis(distances, best, 1), np.take_along_axis(allowed, best, 1), rules)
+    units, people = linear_sum_assignment(costs)
+    return units % len(best), best[units % len(best), people].astype(np.int64)
 
 
 def _costs(distances: FloatArray, allowed: BoolArray, rules: Rules) -> FloatArray:

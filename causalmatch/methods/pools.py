@@ -1,7 +1,7 @@
 """Each arm's rows in groups that no search can tell apart, and the search between them."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self, TypeAlias
 
@@ -157,6 +157,20 @@ class Pool:
             shard.take(part - start)
             for shard, part, start in zip(self.shards, parts, self.starts, strict=True)
         )
+
+    def split(self, labels: IntArray) -> Self:
+        """The same rows, in groups that also have one of the `labels`, which run beside `rows`."""
+        _, first, group = np.unique(
+            self.group * (np.ptp(labels) + 1) + labels, return_index=True, return_inverse=True
+        )
+        return type(self)(self.rows, group, self.take(self.group[first]))
+
+    def subset(self, kept: BoolArray, strata: IntArray) -> Self:
+        """This arm's part of a sample that holds only the `kept` rows. `strata` has each stratum's new number."""
+        inside = kept[self.rows]
+        groups, group = np.unique(self.group[inside], return_inverse=True)
+        shards = tuple(replace(shard, strata=strata[shard.strata]) for shard in self.take(groups))
+        return type(self)((np.cumsum(kept) - 1)[self.rows[inside]], group, shards)
 
     def joined(self, later: Self, first_row: int) -> Self:
         """This pool followed by another, whose rows start at `first_row`. No code is copied."""

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from causalmatch.contracts import (
@@ -23,7 +24,8 @@ from causalmatch.data.cohort import Constraints
 from causalmatch.data.frames import as_typed
 from causalmatch.data.randomness import stream
 from causalmatch.exceptions import PluginError, require_memory
-from causalmatch.methods.pools import Codes, Pool, Rules, Shard, gather_pools, nearest_groups
+from causalmatch.methods.people import People
+from causalmatch.methods.pools import Codes, Pool, Rules, Shard, gather_pools, keep_nearest, nearest_groups
 from causalmatch.methods.score import Score
 from causalmatch.options import PROPENSITY, Backend, DesignOptions
 from causalmatch.representations.euclidean import Euclidean
@@ -105,6 +107,7 @@ class Space:
     rules : what every search obeys
     as_probability : whether the caliper holds the score as a probability, and not as a logit
     searches : what has been found, by arm and number of neighbours. `extended` brings it up to date.
+    people : whose the rows are, if some have several. No search offers a row its own person.
     """
 
     encoder: Encoder
@@ -115,6 +118,7 @@ class Space:
     rules: Rules
     as_probability: bool = False
     searches: dict[tuple[int, int], Neighbors] = field(default_factory=dict)
+    people: People | None = None
 
     @classmethod
     def fit(
@@ -166,12 +170,30 @@ class Space:
                 pools[arm].shards, pools[1 - arm], replace(self.rules, n_neighbors=count), known
             )
             for (arm, count), known in self.searches.items()
+            if self.people is None
         }
         constraints = Constraints(
             np.concatenate([self.constraints.strata, added.strata]),
             np.concatenate([self.constraints.caliper_values, added.caliper_values]),
         )
         return replace(self, constraints=constraints, pools=pools, searches=searches)
+
+    def with_people(self, people: People | None) -> Self:
+        """This space with those who are in both arms in groups of their own, so that a search can skip them."""
+        if people is None:
+            return self
+        controls, treated = (pool.split(people.switcher[pool.rows]) for pool in self.pools)
+        return replace(self, pools=(controls, treated), searches={}, people=people)
+
+    def subset(self, kept: BoolArray) -> Self:
+        """The space of some rows, under the fitted representation and calipers. It knows no people yet."""
+        # Strata are numbered as they first appear, as those of new rows will be.
+        strata, before = pd.factorize(self.constraints.strata[kept])
+        numbers = np.zeros(before.max() + 1, np.int64)
+        numbers[before] = np.arange(len(before))
+        constraints = Constraints(strata, self.constraints.caliper_values[kept])
+        pools = self.pools[0].subset(kept, numbers), self.pools[1].subset(kept, numbers)
+        return replace(self, constraints=constraints, pools=pools, searches={}, people=None)
 
     @cached_property
     def group(self) -> IntArray:
@@ -189,8 +211,7 @@ class Space:
     def nearest(self, arm: int, count: int) -> Neighbors:
         """For each group of an arm, the nearest allowed groups of the other that hold `count` rows, with ties."""
         if (arm, count) not in self.searches:
-            rules = replace(self.rules, n_neighbors=count)
-            self.searches[arm, count] = nearest_groups(self.pools[arm].shards, self.pools[1 - arm], rules)
+            self.searches[arm, count] = self._search(arm, np.arange(len(self.pools[arm].sizes)), count)
         return self._within_reach(self.searches[arm, count])
 
     def least_distances(self, arm: int, groups: IntArray) -> FloatArray:
@@ -199,8 +220,7 @@ class Space:
         found = next((found for (searched, _), found in self.searches.items() if searched == arm), None)
         if found is None:
             asked, which = np.unique(groups, return_inverse=True)
-            rules = replace(self.rules, n_neighbors=1)
-            found = nearest_groups(self.pools[arm].take(asked), self.pools[1 - arm], rules)
+            found = self._search(arm, asked, 1)
         distances = np.full(len(asked), np.nan)
         distances[found.counts > 0] = found.distances[found.indptr[:-1][found.counts > 0]]
         return distances[which]
@@ -255,6 +275,16 @@ class Space:
             indices = np.append(indices, wider.indices)
         shape = (len(pool.sizes),) * 2
         return pool.group, sparse.csr_array((np.ones(len(queries), bool), (queries, indices)), shape=shape)
+
+    def _search(self, arm: int, groups: IntArray, count: int) -> Neighbors:
+        units, donors, people = self.pools[arm], self.pools[1 - arm], self.people
+        spare = 0 if people is None else people.most_own_rows(1 - arm)
+        found = nearest_groups(units.take(groups), donors, replace(self.rules, n_neighbors=count + spare))
+        if people is None or not spare:
+            return found
+        own = people.owners(units)[groups][found.queries]
+        others = found.where((own < 0) | (own != people.owners(donors)[found.indices]))
+        return keep_nearest(others, donors.sizes, replace(self.rules, n_neighbors=count))
 
     def _within_reach(self, found: Neighbors) -> Neighbors:
         return found.where(self.rules.within(found.distances, self.rules.max_distance))

@@ -24,7 +24,13 @@ from causalmatch.data.blocks import as_accepted, map_blocks, read_only, stack_ro
 from causalmatch.data.cohort import Cohort, Constraints
 from causalmatch.data.randomness import Keys, row_keys, scramble, stream
 from causalmatch.exceptions import CausalMatchWarning, DataError, PluginError
-from causalmatch.methods.checks import check_constraints, checked_weighting, refuse_ignored_options
+from causalmatch.methods.checks import (
+    check_constraints,
+    check_people,
+    checked_weighting,
+    refuse_ignored_options,
+)
+from causalmatch.methods.people import People
 from causalmatch.methods.score import Score, StratumIntercepts
 from causalmatch.methods.space import Space
 from causalmatch.options import PROPENSITY, DesignOptions
@@ -44,6 +50,7 @@ class Study:
     treatment : (n,) booleans
     estimand : "ate", "att" or "atc", or "ato" for a method that declares it
     names : the names of the columns of `exog`
+    unit : (n,) ints, equal for the rows of one person, or None. No method may match a person to themselves.
     n_jobs : int or None
     consulted : the names of the options that have been asked for
     """
@@ -57,7 +64,8 @@ class Study:
         space: Space | None = None,
     ) -> None:
         self.treatment, self.estimand, self.n_jobs = cohort.treatment, options.estimand, options.n_jobs
-        self.names = list(cohort.covariates.names)
+        self.names, self.unit = list(cohort.covariates.names), cohort.unit
+        space = None if space is None else space.with_people(People.of(self.unit, self.treatment))
         self.consulted: set[str] = set()
         # The cohort itself isn't kept, because its frame may hold the outcome.
         self._matrix, self._labels = cohort.covariates.matrix, cohort.rows.labels
@@ -158,7 +166,8 @@ class Study:
     def nearest(self, n_neighbors: int) -> Matches:
         """Match each unit of the estimand, with replacement, to its nearest rows and all that tie with them.
 
-        The strata, the calipers and `max_distance` hold. Matches share a unit's weight by their survey weights.
+        The strata, the calipers and `max_distance` hold, and a unit's own person is passed over. Matches share a
+        unit's weight by their survey weights.
         """
         space, links = self.space, []
         for arm in TARGET_ARMS[self.estimand]:
@@ -190,7 +199,9 @@ class Study:
         extra = [*self._constraints.caliper_values.T, *([] if self._scores is None else self._scores.T)]
         seed = int(stream(self._options.rng, "ties").integers(2**63))
         keys = row_keys(self._matrix, *extra, seed=seed, n_jobs=self.n_jobs)
-        rivals = pd.DataFrame({"key": keys, "stratum": self._constraints.strata, "arm": self.treatment})
+        # Rows of different strata compete too, where a match uses up a person.
+        strata = self._constraints.strata if People.of(self.unit, self.treatment) is None else 0
+        rivals = pd.DataFrame({"key": keys, "stratum": strata, "arm": self.treatment})
         equal = rivals.duplicated(keep=False).to_numpy()
         keys[equal] = scramble(keys[equal] + pd.util.hash_pandas_object(self._labels[equal]).to_numpy())
         return keys
@@ -251,9 +262,8 @@ class Study:
             # A space encodes new rows too, which have no intercepts.
             self._intercepts = None
             rows = self._matrix, self.names, self.treatment, self._constraints, self._scores
-            self._space = Space.fit(
-                self._representation, *rows, self._score if scored else None, self._options
-            )
+            space = Space.fit(self._representation, *rows, self._score if scored else None, self._options)
+            self._space = space.with_people(People.of(self.unit, self.treatment))
         return self._space
 
 
@@ -300,6 +310,7 @@ class WeightedStudy:
         check_constraints(
             weighting, cohort, options, study.space if options.caliper else None, method.origin.name
         )
+        check_people(weighting, cohort, options, method.origin.name)
         used = representation if "representation" in study.consulted else None
         return cls(cohort, options, method, used, study, weighting)
 
@@ -322,6 +333,16 @@ class WeightedStudy:
         """The propensity score of any design."""
         return self.study.score_in_hindsight()
 
+    @property
+    def has_score(self) -> bool:
+        """Whether the design rests on a propensity score."""
+        return self.study.has_score
+
+    @property
+    def propensity(self) -> FloatArray:
+        """Each row's chance of treatment."""
+        return self.score.probability
+
     @cached_property
     def losses(self) -> dict[int, dict[str, int]]:
         """For each arm of the estimand that lost units, their number by reason."""
@@ -332,6 +353,10 @@ class WeightedStudy:
         own, strata, options = self.cohort.treatment == arm, self.study.strata, self.options
         lost, trimmed = (self.weighting.target == 0)[own], self.study.trimmed[own]
         alone = lost & ~np.isin(strata[own], strata[~own])
+        people, lonely = People.of(self.cohort.unit, self.cohort.treatment), np.zeros_like(lost)
+        if people is not None and self.weighting.matches is not None:
+            lonely = lost & ~alone & people.have_only_themselves(strata)[own]
+        lost = lost & ~lonely
         outside = far = np.zeros(np.sum(lost & ~alone), bool)
         if len(far) and (options.caliper or options.max_distance is not None):
             space = self.study.space
@@ -342,6 +367,7 @@ class WeightedStudy:
         reasons = {
             "trim": trimmed,
             "exact": alone & ~trimmed,
+            "unit": lonely,
             "caliper": outside,
             "max_distance": far,
             rest: ~outside & ~far,
@@ -349,7 +375,7 @@ class WeightedStudy:
         return {reason: int(rows.sum()) for reason, rows in reasons.items() if rows.any()}
 
 
-def with_mean_one(weights: FloatArray, treatment: BoolArray) -> FloatArray:
+def with_mean_one(weights: FloatArray, treatment: BoolArray | IntArray) -> FloatArray:
     """Weights as users see them: with mean 1 over the rows of each arm that have any."""
     arm = treatment.astype(np.intp)
     return weights / (np.bincount(arm, weights) / np.bincount(arm, weights > 0))[arm]

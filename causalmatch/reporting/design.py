@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from causalmatch.contracts import DISTRIBUTION, TARGET_ARMS, FloatArray, Traits
+from causalmatch.contracts import DISTRIBUTION, TARGET_ARMS, BoolArray, FloatArray, Traits
+from causalmatch.data.cohort import Cohort
 from causalmatch.data.frames import listed
 from causalmatch.data.layout import table_columns
 from causalmatch.diagnostics.balance import (
@@ -23,10 +24,15 @@ from causalmatch.diagnostics.balance import (
 from causalmatch.diagnostics.overlap import Overlap, OverlapReport, assess_overlap
 from causalmatch.exceptions import DataError, spelled, warn
 from causalmatch.methods.study import WeightedStudy
-from causalmatch.options import PROPENSITY
+from causalmatch.options import PROPENSITY, DesignOptions
 from causalmatch.reporting.blocks import block_facts, cohort_balance, tables_by_block, wide_verdicts
+from causalmatch.reporting.exports import pairs_table
 from causalmatch.reporting.hard_columns import far_value_notes, level_facts, level_notes, one_arm_levels
+from causalmatch.reporting.plots import love_plot, overlap_plot
 from causalmatch.reporting.summary import Summary
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 SUMMARY_COVARIATES = 25
 PROMISED_SMD = 0.05
@@ -47,6 +53,7 @@ MATCHED_POPULATIONS = {
 LOSS_REASONS = {
     "trim": "trimmed for their propensity score",
     "exact": "with no counterpart in their exact stratum",
+    "unit": "with no counterpart but their own rows",
     "caliper": "with no counterpart within the caliper",
     "max_distance": "with no counterpart within max_distance",
     "taken": "whose possible matches were all taken",
@@ -113,7 +120,11 @@ class DesignReport:
         """Where the arms overlap, whatever the weights."""
         cohort, options = self.weighted.cohort, self.weighted.options
         return assess_overlap(
-            cohort.covariates.matrix, cohort.treatment, cohort.sample_weight, n_jobs=options.n_jobs
+            cohort.covariates.matrix,
+            cohort.treatment,
+            cohort.sample_weight,
+            unit=cohort.unit,
+            n_jobs=options.n_jobs,
         )
 
     def overlap_verdict(self) -> OverlapReport:
@@ -129,30 +140,37 @@ class DesignReport:
 
     def summary(self) -> Summary:
         """What was matched and how well."""
-        table, notes = self.distinct_balance, self.notes()
-        if len(table) > SUMMARY_COVARIATES:
-            notes.append(
-                f"These are the {SUMMARY_COVARIATES} least balanced of {len(table):,} covariates: "
-                f"see {spelled('balance()', r='design$balance')}."
-            )
-            table = worst_rows(table, SUMMARY_COVARIATES)
-        headings = {
-            "smd_before": "SMD before",
-            "smd_after": "SMD after",
-            "variance_ratio_before": "VR before",
-            "variance_ratio_after": "VR after",
-        }
-        shown = (
-            table[list(headings)].rename(columns=headings).map(lambda v: "" if np.isnan(v) else f"{v:z.3f}")
-        )
-        blocks = self.weighted.cohort.covariates.blocks
-        tables = [shown] if not blocks else tables_by_block(shown, table, list(blocks))
-        sizes = self.sample_sizes().map(lambda size: f"{size:,.1f}".removesuffix(".0"))
-        notes.append(
-            "SMD is the standardised mean difference and VR the variance ratio, treated against control."
-        )
+        legend = "SMD is the standardised mean difference and VR the variance ratio, treated against control."
         facts = self.facts() | {"Seed": str(self.weighted.options.rng)}
-        return Summary(self.wording.design, facts, [*tables, sizes], notes)
+        return design_summary(
+            self.wording.design,
+            facts,
+            self.distinct_balance,
+            self.sample_sizes(),
+            self.notes(),
+            legend,
+            list(self.weighted.cohort.covariates.blocks),
+        )
+
+    def pairs(self, columns: Any) -> pd.DataFrame:
+        """A row for each unit and each of its matches."""
+        return pairs_table(self.weighted, columns)
+
+    def plot_balance(self, ax: "Axes | None", limit: int, threshold: float) -> "Axes":
+        """A Love plot."""
+        return love_plot(
+            self.distinct_balance, ax=ax, limit=limit, threshold=threshold, step=self.wording.step
+        )
+
+    def plot_overlap(self, ax: "Axes | None") -> "Axes":
+        """The scores of both arms."""
+        return overlap_plot(
+            self.overlap.logit,
+            self.weighted.cohort.treatment,
+            self.weighted.weights,
+            ax=ax,
+            step=self.wording.step,
+        )
 
     def facts(self) -> dict[str, str]:
         """The labelled lines that describe the design."""
@@ -164,22 +182,8 @@ class DesignReport:
             "Observations": f"{n_rows:,} ({n_treated:,} treated, {n_rows - n_treated:,} control)",
         }
         facts |= level_facts(self._one_arm_levels) | block_facts(cohort.covariates)
-        if cohort.rows.n_dropped:
-            facts["Dropped"] = (
-                f"{cohort.rows.n_dropped:,} of {len(cohort.rows.kept):,} rows, for missing values"
-            )
-        if count := cohort.rows.n_weightless:
-            facts["Left out"] = f"{count:,} of {len(cohort.rows.kept):,} rows, for a survey weight of zero"
-        if "sample_weight" in cohort.tables:
-            facts["Survey weights"] = str(cohort.tables["sample_weight"].columns[0])
-        if weighted.representation is not None:
-            facts["Representation"] = weighted.representation.describe()
-        method, matches = weighted.method, weighted.weighting.matches
-        built_in = method.origin.distribution == DISTRIBUTION
-        facts["Method" if matches is None else "Matching"] = (
-            method.instance if built_in else method
-        ).describe()
-        if constraints := self._constraints():
+        facts |= describe_rows(cohort) | describe_method(weighted)
+        if constraints := describe_constraints(cohort, weighted.options, weighted.study.trimmed):
             facts["Constraints"] = constraints
         if weighted.losses:
             facts["Lost"] = self._lost_units()
@@ -206,7 +210,7 @@ class DesignReport:
                 f"A model fitted to {spelled('matched_data()', r='matched_data(design)')} keeps this imbalance, "
                 "and lacks the default estimator's correction for it."
             )
-        return [*self._loss_notes(), " ".join(sentences), *self._column_notes, self.overlap_verdict().message]
+        return [*self._loss_notes(), " ".join(sentences), *self.column_notes, self.overlap_verdict().message]
 
     @cached_property
     def _one_arm_levels(self) -> pd.DataFrame:
@@ -215,7 +219,8 @@ class DesignReport:
         )
 
     @cached_property
-    def _column_notes(self) -> list[str]:
+    def column_notes(self) -> list[str]:
+        """On columns with far values, and on factors whose levels lack an arm."""
         weighted, options = self.weighted, self.weighted.options
         far = far_value_notes(weighted.cohort, options.estimand, weighted.weights, options.n_jobs)
         return [*far, *level_notes(self._one_arm_levels, options.estimand)]
@@ -248,29 +253,6 @@ class DesignReport:
             return f"{whom}: units count by e(1 - e), for a propensity score e"
         tilt = (weighted.weighting.target / weighted.cohort.sample_weight)[weighted.weighting.target > 0]
         return whom + ", as the method weights them" * bool(np.ptp(tilt) > 1e-9 * tilt.max())
-
-    def _constraints(self) -> str:
-        options, tables, parts = self.weighted.options, self.weighted.cohort.tables, []
-        if "exact" in tables:
-            parts.append("exact on " + ", ".join(map(str, tables["exact"].columns)))
-        for name, width in (options.caliper or {}).items():
-            limited = f"propensity {options.caliper_scale}" if name == PROPENSITY else name
-            unit = {"sd": " SD", "days": " days", "raw": ""}[options.caliper_unit(name)]
-            parts.append(f"{limited} within {width:g}{unit}")
-        if options.max_distance is not None:
-            parts.append(f"distance at most {options.max_distance:g}")
-        if (trim := options.trim) is not None:
-            arms = {"both": "each arm", "treated": "the treated", "control": "the controls"}
-            kept = (
-                f"{arms[trim]} to the other arm's range"
-                if isinstance(trim, str)
-                else f"to {trim[0]:g}–{trim[1]:g}"
-            )
-            controls, treated = np.bincount(self.weighted.cohort.treatment, self.weighted.study.trimmed)
-            parts.append(
-                f"trimmed {kept} of the propensity score ({treated:,.0f} treated, {controls:,.0f} control)"
-            )
-        return "; ".join(parts)
 
     def _lost_units(self) -> str:
         """How many units of the estimand found no match, and why."""
@@ -328,3 +310,91 @@ class DesignReport:
                 f"effective size {usage.sum() ** 2 / (usage @ usage):,.1f}"
             )
         return facts
+
+
+def design_summary(
+    title: str,
+    facts: dict[str, str],
+    table: pd.DataFrame,
+    sizes: pd.DataFrame,
+    notes: list[str],
+    legend: str,
+    blocks: list[str],
+) -> Summary:
+    """The summary of a design, from its balance `table`. The `legend` explains that table's headings."""
+    if len(table) > SUMMARY_COVARIATES:
+        notes.append(
+            f"These are the {SUMMARY_COVARIATES} least balanced of {len(table):,} covariates: "
+            f"see {spelled('balance()', r='design$balance')}."
+        )
+        table = worst_rows(table, SUMMARY_COVARIATES)
+    headings = {
+        "smd_before": "SMD before",
+        "smd_after": "SMD after",
+        "variance_ratio_before": "VR before",
+        "variance_ratio_after": "VR after",
+    }
+    shown = table[list(headings)].rename(columns=headings).map(lambda v: "" if np.isnan(v) else f"{v:z.3f}")
+    counts = sizes.map(lambda size: f"{size:,.1f}".removesuffix(".0"))
+    tables = tables_by_block(shown, table, blocks) if blocks else [shown]
+    return Summary(title, facts, [*tables, counts], [*notes, legend])
+
+
+def describe_rows(cohort: Cohort) -> dict[str, str]:
+    """The facts on people, on rows that were left out, and on survey weights."""
+    facts = {}
+    if cohort.unit is not None:
+        facts["People"] = _describe_people(cohort)
+    if cohort.rows.n_dropped:
+        facts["Dropped"] = f"{cohort.rows.n_dropped:,} of {len(cohort.rows.kept):,} rows, for missing values"
+    if count := cohort.rows.n_weightless:
+        facts["Left out"] = f"{count:,} of {len(cohort.rows.kept):,} rows, for a survey weight of zero"
+    if "sample_weight" in cohort.tables:
+        facts["Survey weights"] = str(cohort.tables["sample_weight"].columns[0])
+    return facts
+
+
+def describe_method(weighted: WeightedStudy) -> dict[str, str]:
+    """The facts on the representation and the method."""
+    facts = {}
+    if weighted.representation is not None:
+        facts["Representation"] = weighted.representation.describe()
+    method, matches = weighted.method, weighted.weighting.matches
+    built_in = method.origin.distribution == DISTRIBUTION
+    facts["Method" if matches is None else "Matching"] = (method.instance if built_in else method).describe()
+    return facts
+
+
+def describe_constraints(cohort: Cohort, options: DesignOptions, trimmed: BoolArray | None = None) -> str:
+    """The strata, the calipers and any other limits."""
+    tables, parts = cohort.tables, []
+    if "exact" in tables:
+        parts.append("exact on " + ", ".join(map(str, tables["exact"].columns)))
+    for name, width in (options.caliper or {}).items():
+        limited = f"propensity {options.caliper_scale}" if name == PROPENSITY else name
+        unit = {"sd": " SD", "days": " days", "raw": ""}[options.caliper_unit(name)]
+        parts.append(f"{limited} within {width:g}{unit}")
+    if options.max_distance is not None:
+        parts.append(f"distance at most {options.max_distance:g}")
+    if (trim := options.trim) is not None:
+        arms = {"both": "each arm", "treated": "the treated", "control": "the controls"}
+        kept = (
+            f"{arms[trim]} to the other arm's range"
+            if isinstance(trim, str)
+            else f"to {trim[0]:g}–{trim[1]:g}"
+        )
+        controls, treated = np.bincount(cohort.treatment, trimmed)
+        parts.append(
+            f"trimmed {kept} of the propensity score ({treated:,.0f} treated, {controls:,.0f} control)"
+        )
+    return "; ".join(parts)
+
+
+def _describe_people(cohort: Cohort) -> str:
+    """How many people the rows belong to, and how many of them change their arm."""
+    rows = pd.Series(cohort.arm).groupby(cohort.unit)
+    names, most = ", ".join(map(str, cohort.tables["unit"].columns)), rows.size().max()
+    return (
+        f"{rows.ngroups:,} ({names}), with up to {most:,} row{'s' * int(most > 1)} each; "
+        f"{(rows.nunique() > 1).sum():,} in more than one arm"
+    )

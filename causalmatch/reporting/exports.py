@@ -11,6 +11,7 @@ from causalmatch.contracts import Matches
 from causalmatch.data.cohort import Cohort
 from causalmatch.data.sources import Covariates
 from causalmatch.exceptions import DataError, require_memory, spelled
+from causalmatch.methods.arms import WeightedArms
 from causalmatch.methods.study import WeightedStudy
 from causalmatch.options import PROPENSITY
 
@@ -69,15 +70,15 @@ def pairs_table(weighted: WeightedStudy, columns: Any = None) -> pd.DataFrame:
 
 
 def matched_table(
-    weighted: WeightedStudy, weights: str, subclass: str, propensity: str | None
+    weighted: WeightedStudy | WeightedArms, weights: str, subclass: str, propensity: str | None
 ) -> pd.DataFrame:
     """The supplied data of the rows that have weight, with that weight, any set labels and any score."""
     used, sets = np.flatnonzero(weighted.weights), weighted.weighting.sets
     table, added = weighted.cohort.frame(used), {"weights": (weights, weighted.weights[used])}
     if sets is not None:
         added["subclass"] = subclass, sets[used] + 1
-    if propensity is not None or (weighted.study.has_score and PROPENSITY not in {*table, weights, subclass}):
-        added["propensity"] = propensity or PROPENSITY, weighted.score.probability[used]
+    if propensity is not None or (weighted.has_score and PROPENSITY not in {*table, weights, subclass}):
+        added["propensity"] = propensity or PROPENSITY, weighted.propensity[used]
     for option, (name, values) in added.items():
         if name in table:
             raise DataError(f"The data already have a column {name!r}. Pass another name as {option}=.")

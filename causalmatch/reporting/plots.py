@@ -84,7 +84,7 @@ def love_plot(
     ax.set(xlim=(0, edge), ylim=(-0.7, len(shown) - 0.3), xlabel="Absolute standardised mean difference")
     if len(shown) < len(table):
         ax.set_ylabel(f"The {len(shown)} of {len(table):,} covariates least balanced after {step}")
-    _legend_above(ax)
+    legend_above(ax)
     return ax
 
 
@@ -112,11 +112,12 @@ def overlap_plot(
     ax.axhline(0, color="black", linewidth=0.8)
     ax.yaxis.set_major_formatter(lambda share, _: f"{100 * abs(share):g}%")
     ax.set(xlabel="Estimated log odds of treatment", ylabel="Share of the arm")
-    _legend_above(ax)
+    legend_above(ax)
     return ax
 
 
-def _legend_above(ax: "Axes") -> None:
+def legend_above(ax: "Axes") -> None:
+    """Put the legend over the plot, in two columns."""
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
 
 

@@ -8,9 +8,12 @@ import pandas as pd
 from scipy import sparse
 
 from causalmatch.anchor.results import BaseAnchorResults, RegularizedAnchorResults, analysed_rows
-from causalmatch.api.models import Design, report_of
+from causalmatch.api.arms import ArmsResults
+from causalmatch.api.models import Design, levels_report_of, report_of
 from causalmatch.api.results import MatchingResults, fit_of
 from causalmatch.rbridge.wire import Live
+from causalmatch.reporting.arms import ArmsReport
+from causalmatch.reporting.design import DesignReport
 from causalmatch.reporting.seed_spread import SeedSpread
 from causalmatch.reporting.sensitivity import Sensitivity
 from causalmatch.reporting.summary import Results, Summary
@@ -40,7 +43,7 @@ def as_record(value: Any) -> Any:
 
 def match_record(design: Design) -> dict[str, Any]:
     """What identifies a design. Rows are counted from 1, among those supplied."""
-    weighted = report_of(design).weighted
+    weighted = _report_of(design).weighted
     rows = np.flatnonzero(weighted.cohort.rows.kept) + 1
     partner = None if design.matches is None else design.matches.average(rows.astype(np.float64))
     return {"rows": rows, "weights": weighted.weights, "partner": partner}
@@ -53,21 +56,25 @@ def estimate_record(results: Results) -> dict[str, Any]:
 
 def supplied_data(design: Design) -> dict[str, Any]:
     """The data of a design that was made in Python, for the rows that it analysed."""
-    cohort = report_of(design).weighted.cohort
+    cohort = _report_of(design).weighted.cohort
     covariates, data = cohort.covariates, cohort.frame(np.arange(design.nobs))
     if set(columns := covariates.inputs or covariates.names) <= set(data):
         return {"data": data, "covs": data[list(columns)]}
     return {"data": data, "covs": covariates.matrix if sparse.issparse(covariates.matrix) else None}
 
 
+def _report_of(design: Design) -> DesignReport | ArmsReport:
+    return levels_report_of(design) or report_of(design)
+
+
 def _design(design: Design) -> dict[str, Any]:
-    report = report_of(design)
+    report = _report_of(design)
     weighted, sets = report.weighted, report.weighted.weighting.sets
     survey = weighted.cohort.tables.get("sample_weight")
     return {
         ".kind": "design",
         "estimand": design.estimand.upper(),
-        "treat": weighted.cohort.treatment.astype(np.int64),
+        **(_several_levels(report) if isinstance(report, ArmsReport) else _two_arms(report)),
         **match_record(design),
         **({} if survey is None else {"s.weights": survey.to_numpy(np.float64).ravel()}),
         "sets": None if sets is None else pd.Series(sets + 1, dtype="Int64").mask(sets < 0),
@@ -75,7 +82,6 @@ def _design(design: Design) -> dict[str, Any]:
         "balance": design.balance(),
         "mirrored": pd.Series(report.mirrored, dtype=object) if report.mirrored else None,
         "sizes": design.sample_sizes(),
-        "overlap": asdict(design.overlap()) | {"logit": report.overlap.logit},
         "method": asdict(weighted.method.origin),
         "representation": None if design.origin is None else asdict(design.origin),
         "report": _report(design.summary()),
@@ -83,8 +89,28 @@ def _design(design: Design) -> dict[str, Any]:
     }
 
 
+def _two_arms(report: DesignReport) -> dict[str, Any]:
+    return {
+        "treat": report.weighted.cohort.treatment.astype(np.int64),
+        "overlap": asdict(report.overlap_verdict()) | {"logit": report.overlap.logit},
+    }
+
+
+def _several_levels(report: ArmsReport) -> dict[str, Any]:
+    focal = report.weighted.focal
+    return {
+        "treat": pd.Categorical.from_codes(report.weighted.cohort.arm, pd.Index(report.labels)),
+        "focal": None if focal is None else report.labels[focal],
+        "worst": report.distinct_balance,
+        "overlap": asdict(report.overlap_verdict()) | {"panels": report.overlap_panels()},
+    }
+
+
 def _effect(results: MatchingResults) -> dict[str, Any]:
-    modelled = fit_of(results).estimate.fitted is not None
+    modelled = hasattr(results, "fittedvalues")
+    binary = (
+        results.endog.isin((0, 1)).all() if isinstance(results, ArmsResults) else fit_of(results).is_binary
+    )
     return {
         ".kind": "effect",
         **_results(results),
@@ -96,7 +122,8 @@ def _effect(results: MatchingResults) -> dict[str, Any]:
         "residuals": results.resid.to_numpy() if modelled else None,
         "ite": results.ite.to_numpy() if hasattr(results, "ite") else None,
         "outcome_means": getattr(results, "outcome_means", None),
-        "effect_measures": results.effect_measures() if fit_of(results).is_binary else None,
+        "effect_measures": results.effect_measures() if binary else None,
+        **({"pairwise": results.pairwise()} if isinstance(results, ArmsResults) else {}),
     }
 
 

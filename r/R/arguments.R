@@ -18,7 +18,7 @@ quoted <- function(values) toString(sprintf("'%s'", values), width = 200)
 FAMILIAR_NAMES <- c(
   seed = "rng", ratio = "n_neighbors", M = "n_neighbors", distance = "representation", na.action = "missing",
   weights = "sample_weight", s.weights = "sample_weight", lambda = "alpha", vcov = "cov_type",
-  data = "newdata", conf.level = "level", alpha = "level"
+  data = "newdata", conf.level = "level", alpha = "level", unit.id = "unit", id = "unit", focal = "treated"
 )
 
 # Refuses whatever fell into the `...` of the calling function.

@@ -5,12 +5,13 @@ causal_match <- function(x, ...) UseMethod("causal_match", dispatched(x, ...))
 causal_match.formula <- function(formula, data, ..., representation = "rhpt", estimand = "ate", n_neighbors = NULL,
                                  replace = TRUE, method = "auto", exact = NULL, caliper = NULL,
                                  caliper_units = "sd", max_distance = NULL, sample_weight = NULL, treated = NULL,
-                                 missing = "raise", rng = 0, n_jobs = NULL, client = NULL) {
+                                 reference = NULL, unit = NULL, missing = "raise", rng = 0, n_jobs = NULL,
+                                 client = NULL) {
   refuse_extra(...)
   given <- formula_arguments(formula, data, generic_call(match.call(), "causal_match"))
   data <- given$data
   options <- read_options(mget(DESIGN_OPTIONS), data)
-  skipped <- if (is_formula(sample_weight)) all.vars(sample_weight) else if (is_string(sample_weight)) sample_weight
+  skipped <- c(columns_named(sample_weight, data), columns_named(unit, data))
   model <- formula_model(given$formula, data, "treatment", skipped)
   match_design(list(data = data, model = model, options = options), given$call, client)
 }
@@ -18,7 +19,8 @@ causal_match.formula <- function(formula, data, ..., representation = "rhpt", es
 causal_match.default <- function(x, treatment, ..., representation = "rhpt", estimand = "ate", n_neighbors = NULL,
                                  replace = TRUE, method = "auto", exact = NULL, caliper = NULL,
                                  caliper_units = "sd", max_distance = NULL, sample_weight = NULL, treated = NULL,
-                                 missing = "raise", rng = 0, n_jobs = NULL, client = NULL) {
+                                 reference = NULL, unit = NULL, missing = "raise", rng = 0, n_jobs = NULL,
+                                 client = NULL) {
   refuse_extra(...)
   data <- if (is.data.frame(x)) x
   model <- matrix_model(x, treatment, "treatment")
@@ -28,6 +30,11 @@ causal_match.default <- function(x, treatment, ..., representation = "rhpt", est
 
 # A client changes no result and belongs to one session, so it isn't stored.
 DESIGN_OPTIONS <- setdiff(names(formals(causal_match.formula)), c("formula", "data", "...", "client"))
+
+# The columns of `data` that an option names or reads.
+columns_named <- function(option, data) {
+  intersect(if (is_formula(option)) all.vars(option) else if (is.character(option)) option, names(data))
+}
 
 # The call as update() can repeat it.
 generic_call <- function(call, name) {
@@ -46,7 +53,7 @@ build_design <- function(inputs, client = NULL) {
   options <- c(inputs$options, list(client = client))
   treatment <- as_treatment(as_doubles(model$columns[[model$response]]))
   model$columns[[model$response]] <- replace(treatment, inputs$unobserved, NA)
-  options["treated"] <- list(treated_level(options$treated, treatment))
+  for (level in c("treated", "reference")) options[level] <- list(treated_level(options[[level]], treatment))
   call_python("design", model = model_for_python(model, inputs$data), options = options)
 }
 
@@ -56,7 +63,7 @@ as_treatment <- function(values) {
   if (whole) as.integer(values) else values
 }
 
-# `treated` in the type in which the treatment's levels reach Python.
+# `treated` or `reference` in the type in which the treatment's levels reach Python.
 treated_level <- function(treated, treatment) {
   if (length(treated) != 1 || !is.factor(treatment) && !is.character(treatment)) {
     return(treated)
@@ -79,6 +86,7 @@ analysed_covariates <- function(inputs, rows) {
   covs <- model$x %||% list2DF(model$columns[names(model$columns) != model$response])
   covs <- each_vector(each_vector(as_doubles(covs), with_na), read_labelled, "haven_labelled")
   if (is.data.frame(model$x)) attr(covs, "row.names") <- .row_names_info(inputs$model$x, 0L)
+  if (is.data.frame(model$x)) covs[columns_named(inputs$options[["unit"]], covs)] <- NULL
   if (length(rows) < nrow(covs)) covs <- covs[rows, , drop = FALSE]
   if (is_sparse(covs)) covs else as.data.frame(as_dense(covs))
 }
@@ -156,15 +164,18 @@ formula.causalmatch_design <- function(x, ...) {
 
 tidy.causalmatch_design <- function(x, ...) x$balance
 
+# Of three or more levels, the reference is the control, and `ess.treated` is the least of the others'.
 glance.causalmatch_design <- function(x, ...) {
+  sizes <- unlist(x$sizes["Matched (effective)", ])
+  control <- if (is.factor(x$treat)) 1 else 2
   data.frame(
     estimand = x$estimand,
     representation = x$representation$name %||% NA_character_,
     nobs = nobs(x),
-    n.treated = sum(x$treat),
+    n.treated = if (is.factor(x$treat)) sum(as.integer(x$treat) > 1) else sum(x$treat),
     n.matched = sum(x$weights > 0),
-    ess.treated = x$sizes["Matched (effective)", "Treated"],
-    ess.control = x$sizes["Matched (effective)", "Control"],
+    ess.treated = min(sizes[-control]),
+    ess.control = sizes[[control]],
     max.smd = max(abs(x$balance$smd_after)),
     extrapolated = x$overlap$extrapolated
   )

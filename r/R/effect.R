@@ -86,11 +86,11 @@ predict.causalmatch_effect <- function(object, newdata, type = c("effect", "outc
     rows <- if (from_data) analysed_data(design) else design$covs
     predicted <- predict(object, rows %||% abort("The covariates aren't in R, so pass newdata."), type)
     positions <- match(seq_len(design$n_supplied), design$rows)
-    return(if (type == "effect") predicted[positions] else `rownames<-`(predicted[positions, ], NULL))
+    return(if (is.data.frame(predicted)) `rownames<-`(predicted[positions, ], NULL) else predicted[positions])
   }
   rows <- list(exog = new_rows(newdata, design$inputs))
   predicted <- call_method(object, paste0("predict_", type), rows)
-  if (type == "effect") unname(predicted) else predicted
+  if (is.data.frame(predicted)) predicted else unname(predicted)
 }
 
 # Format 1 stored no weights but the design's.
@@ -107,7 +107,7 @@ refuse_unmodelled <- function() {
 glance.causalmatch_effect <- function(x, ...) {
   cbind(
     glance(x$design),
-    estimator = x$estimator$name, cov.type = x$cov_type %||% NA_character_, df = unname(x$df),
+    estimator = x$estimator$name, cov.type = x$cov_type %||% NA_character_, df = min(x$df),
     df.residual = df.residual(x)
   )
 }

@@ -20,7 +20,7 @@ read_inputs <- function(inputs) {
   model <- inputs$model
   amounts <- c(names(options[["caliper"]]), if (is_string(options$sample_weight)) options$sample_weight)
   model$columns <- change_columns(model$columns, c(model$response, amounts), without_labels)
-  options <- change_columns(options, "treated", treated_code, inputs$model$columns[[model$response]])
+  options <- change_columns(options, c("treated", "reference"), treated_code, inputs$model$columns[[model$response]])
   options <- change_columns(options, c("sample_weight", "representation"), without_labels)
   for (name in names(options[["caliper"]])) {
     column <- c(model$columns, inputs$data)[[name]]

@@ -5,6 +5,10 @@ VERMILION <- "#D55E00"
 GREY <- "grey45"
 
 plot.causalmatch_design <- function(x, type = c("balance", "overlap"), ..., limit = 30, threshold = 0.1) {
+  if (is.factor(x$treat)) {
+    plot_levels(x, match.arg(type), limit, threshold, ...)
+    return(invisible(x))
+  }
   switch(match.arg(type),
     balance = plot_balance(x$balance[!x$balance$covariate %in% x$mirrored, ], limit, threshold, ...),
     overlap = plot_overlap(x$overlap$logit, x$treat == 1, full_weights(x), ...)
@@ -15,6 +19,47 @@ plot.causalmatch_design <- function(x, type = c("balance", "overlap"), ..., limi
 plot.causalmatch_effect <- function(x, ...) {
   plot(x$design, ...)
   invisible(x)
+}
+
+# For three or more levels: each covariate's largest difference, or a panel of scores for each level.
+plot_levels <- function(x, type, limit, threshold, ...) {
+  if (type == "balance") {
+    label <- list(xlab = "Largest standardised mean difference between two levels")
+    return(do.call(plot_balance, c(list(x$worst, limit, threshold), utils::modifyList(label, list(...)))))
+  }
+  before <- graphics::par(mfrow = rev(grDevices::n2mfrow(length(x$overlap$panels))), mar = c(4, 4, 4.5, 1))
+  on.exit(graphics::par(before))
+  for (level in names(x$overlap$panels)) {
+    panel <- x$overlap$panels[[level]]
+    labels <- utils::modifyList(list(xlab = paste("Estimated log odds of", level)), list(...))
+    do.call(plot_level, c(panel, list(level = level), labels))
+  }
+}
+
+# A level's rows above the line, before and after, and the target population below.
+plot_level <- function(logit, own, weights, target, level, ...) {
+  edges <- score_edges(logit)
+  shares <- cbind(bin_shares(logit, edges, own), bin_shares(logit, edges, weights), -bin_shares(logit, edges, target))
+  fills <- grDevices::adjustcolor(c(VERMILION, BLUE), 0.3)
+  open_plot(list(xlim = range(edges), ylim = range(shares), yaxt = "n", ylab = "Share (%)"), ...)
+  graphics::axis(2, graphics::axTicks(2), abs(graphics::axTicks(2)), las = 1)
+  graphics::rect(utils::head(edges, -1), 0, edges[-1], shares[, -2], col = rep(fills, each = nrow(shares)), border = NA)
+  graphics::lines(c(edges[1], edges), c(0, shares[, 2], 0), type = "s", col = VERMILION, lwd = 1.5)
+  graphics::abline(h = 0)
+  graphics::legend(
+    "bottom", legend = c(paste0(level, c(", before", ", after")), "Target population"), inset = c(0, 1), xpd = NA,
+    bty = "n", cex = 0.9, col = c(fills[1], VERMILION, fills[2]), pch = c(15, NA, 15), pt.cex = 2, lty = c(NA, 1, NA)
+  )
+}
+
+score_edges <- function(logit) {
+  edges <- pretty(logit, min(max(sqrt(length(logit)), 10), 40))
+  if (length(edges) < 2) edges + c(-0.5, 0.5) else edges
+}
+
+bin_shares <- function(logit, edges, weights) {
+  bin <- factor(findInterval(logit, edges, all.inside = TRUE), seq_along(edges[-1]))
+  100 * tapply(weights, bin, sum, default = 0) / sum(weights)
 }
 
 # An empty plot, with the user's graphical arguments in place of the defaults.
@@ -59,10 +104,8 @@ plot_balance <- function(balance, limit, threshold, ...) {
 }
 
 plot_overlap <- function(logit, treated, weights, ...) {
-  edges <- pretty(logit, min(max(sqrt(length(logit)), 10), 40))
-  if (length(edges) < 2) edges <- edges + c(-0.5, 0.5)
-  bin <- factor(findInterval(logit, edges, all.inside = TRUE), seq_along(edges[-1]))
-  shares <- function(weights) 100 * tapply(weights, bin, sum, default = 0) / sum(weights)
+  edges <- score_edges(logit)
+  shares <- function(weights) bin_shares(logit, edges, weights)
   before <- cbind(shares(treated), -shares(!treated))
   after <- cbind(shares(weights * treated), -shares(weights * !treated))
   colours <- c(VERMILION, BLUE)

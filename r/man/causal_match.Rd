@@ -10,19 +10,19 @@ causal_match(x, ...)
 \method{causal_match}{formula}(formula, data, ..., representation = "rhpt", estimand = "ate",
   n_neighbors = NULL, replace = TRUE, method = "auto", exact = NULL, caliper = NULL,
   caliper_units = "sd", max_distance = NULL, sample_weight = NULL, treated = NULL,
-  missing = "raise", rng = 0, n_jobs = NULL, client = NULL)
+  reference = NULL, unit = NULL, missing = "raise", rng = 0, n_jobs = NULL, client = NULL)
 
 \method{causal_match}{default}(x, treatment, ..., representation = "rhpt", estimand = "ate",
   n_neighbors = NULL, replace = TRUE, method = "auto", exact = NULL, caliper = NULL,
   caliper_units = "sd", max_distance = NULL, sample_weight = NULL, treated = NULL,
-  missing = "raise", rng = 0, n_jobs = NULL, client = NULL)
+  reference = NULL, unit = NULL, missing = "raise", rng = 0, n_jobs = NULL, client = NULL)
 }
 \arguments{
 \item{formula}{\code{treatment ~ covariates}, with any of R's terms. A \code{.} leaves out the survey weights
-  but not the outcome, so write \code{treat ~ . - y}.}
+  and the \code{unit}, but not the outcome, so write \code{treat ~ . - y}.}
 \item{data}{A data frame, a tibble or a data.table. It may come first, through a pipe.}
 \item{x}{Covariates: a data frame, a numeric matrix or a sparse matrix such as a \code{dgCMatrix}.}
-\item{treatment}{A vector of two levels, with a value for each row of \code{x}.}
+\item{treatment}{A vector of two levels or, with \code{reference}, of up to 20, with a value for each row of \code{x}.}
 \item{...}{Must be empty, so that a misspelled option is an error.}
 \item{representation}{What distances are measured on: \code{"rhpt"} (random hyperplanes), \code{"euclidean"},
   \code{"mahalanobis"}, \code{"propensity"}, \code{"pca"}, \code{"lpp"}, \code{"jl"}, \code{"random"} or a
@@ -41,7 +41,11 @@ causal_match(x, ...)
 \item{caliper_units}{\code{"sd"} for standard deviations, or \code{"raw"}.}
 \item{max_distance}{The largest distance allowed, in the representation's own units.}
 \item{sample_weight}{Positive survey weights: a column name, a one-sided formula or a vector.}
-\item{treated}{The treated level. Needed unless the treatment is 0/1 or logical. It may be a value's label.}
+\item{treated}{The treated level. Needed unless the treatment is 0/1 or logical. It may be a value's label.
+  Of three or more levels, it is the one whose units the ATT is for, like \code{focal} in \pkg{WeightIt}.}
+\item{reference}{The level that the others are compared with. Three or more levels need it: see their section.}
+\item{unit}{Which rows are the same person: column names, a one-sided formula or a vector of labels. No one is their
+  own match, \code{replace = FALSE} uses each person once, and folds and standard errors keep people whole.}
 \item{missing}{\code{"raise"} stops at a missing value. \code{"drop"} leaves those rows out and counts them.
   The \code{na.action} option plays no part.}
 \item{rng}{The seed, a whole number up to \eqn{2^{53}}{2^53}. \code{\link{set.seed}} has no effect on results.}
@@ -54,6 +58,14 @@ if it has two levels. Contrasts and the order of levels play no part.
 
 A value is missing wherever \code{is.na} says so. A labelled column from \pkg{haven} is a factor if all its values
 have labels. It keeps its codes as the treatment, as survey weights or under a caliper.
+}
+\section{Three or more levels}{
+Every level is weighted to one target population: all rows for the ATE, the level \code{treated} for the ATT, and
+the reference for the ATC. A unit that one level has no counterpart for is left out for all. The method must be
+\code{"balanced"}, \code{"nearest"}, \code{"entropy"} or \code{"ipw"}.
+
+\code{treat} is then a factor, and \code{focal} names the target's level, if it has one. \code{balance} has a row for
+each pair of levels and each covariate, and \code{sizes} a column for each level.
 }
 \value{
 A list of class \code{causalmatch_design}. \code{treat}, \code{covs}, \code{weights}, \code{s.weights} and
@@ -75,6 +87,8 @@ if (backend_available()) withAutoprint({
 
   causal_match(am ~ qsec + hp, mtcars, estimand = "att", representation = "mahalanobis",
                exact = ~ vs, replace = FALSE)
+
+  causal_match(factor(gear) ~ qsec, mtcars, reference = "3")
 
   causal_match(as.matrix(mtcars[c("qsec", "hp")]), mtcars$am)
 })

@@ -41,6 +41,8 @@ With an outcome model, \code{fitted} gives each supplied row's out-of-sample pre
 \item{ite}{The effect on each supplied row, and \code{NA} for rows outside the estimand.}
 \item{outcome_means}{The mean outcome without and with treatment.}
 \item{effect_measures}{For a 0/1 outcome, the risk difference, risk ratio and odds ratio, with 95\% intervals.}
+\item{pairwise}{With three or more levels, the contrast of every pair. \code{coef} then sets each level against the
+  reference, \code{vcov} is their joint covariance, and predictions and means are by level.}
 }
 \seealso{\code{\link{sensitivity}}}
 \examples{

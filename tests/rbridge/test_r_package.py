@@ -12,8 +12,8 @@ import causalmatch as cm
 
 PACKAGE = Path(__file__).parents[2] / "r"
 NEEDED = """
-    bit64 data.table generics haven litedown lmtest marginaleffects MASS Matrix mice reticulate survival testthat
-    tibble withr
+    bit64 data.table generics haven litedown lmtest marginaleffects MASS MatchIt Matrix mice reticulate survival
+    testthat tibble withr
 """
 VERSION = re.findall(r"^Version: (.+)", (PACKAGE / "DESCRIPTION").read_text(), re.MULTILINE)[0]
 

@@ -107,7 +107,7 @@ class Anchor:
             means,
             residuals,
             f"anchor regression, gamma = {self.gamma:g}" + f", alpha = {self.alpha:g}" * bool(self.alpha),
-            implied_weights=implied,
+            implied_weights=sample.in_arm * implied[:, None],
             bias_covariance=np.outer(bias, bias),
         )
         effects = np.where(treatment, sample.endog - other, other - sample.endog)

@@ -35,6 +35,7 @@ from causalmatch.search.neighbors import Neighbors
 
 # A gap of exactly one caliper is allowed, though decimals may round it a little wider.
 CALIPER_SLACK = 1 + 1e-9
+BYTES_PER_MATCH = 100
 
 
 @dataclass(frozen=True)
@@ -282,6 +283,12 @@ class Space:
         found = nearest_groups(units.take(groups), donors, replace(self.rules, n_neighbors=count + spare))
         if people is None or not spare:
             return found
+        # Rows that are equal but for their person no longer share a group, so their ties are listed one by one.
+        require_memory(
+            BYTES_PER_MATCH * len(found.indices),
+            f"Keeping people apart among {len(found.indices):,} candidate matches",
+            'Where many rows are equal, use method="cem" or "entropy", which list no pairs.',
+        )
         own = people.owners(units)[groups][found.queries]
         others = found.where((own < 0) | (own != people.owners(donors)[found.indices]))
         return keep_nearest(others, donors.sizes, replace(self.rules, n_neighbors=count))

@@ -213,6 +213,17 @@ def test_fixed_effects_are_not_fooled_by_the_mix_of_other_levels():
     assert results.bse.max() < 0.2
 
 
+@pytest.mark.parametrize("estimator", [RIDGE, cm.Anchor("site")])
+def test_a_constant_added_to_one_level_moves_its_mean_alone(estimator):
+    data = trial()
+    design = design_of(data, unit="family")
+    before, after = (
+        design.estimate(data["y"] + shift * (data["drug"] == "low"), estimator=estimator) for shift in (0, 50)
+    )
+    np.testing.assert_allclose(after.outcome_means - before.outcome_means, [0, 50, 0], atol=1e-6)
+    np.testing.assert_allclose(after.cov_params(), before.cov_params(), rtol=1e-5)
+
+
 def test_tables_plots_and_ratios_cover_all_levels():
     data = trial().assign(event=lambda rows: (rows["y"] > 1) * 1)
     results = cm.Matching.from_formula("event ~ a + b", data, treatment="drug", reference="placebo").fit(

@@ -1,7 +1,7 @@
 """Coverage of 95% intervals under constraints, without replacement, with weights and with clusters.
 
 The target is the population effect for those who can be matched: the true effect of the matched units,
-averaged over all draws. Effects vary with the covariates, and the outcome isn't linear in them.
+averaged over all draws. For the ATO, units count by their true propensity score. Effects vary with the covariates, and the outcome isn't linear in them.
 """
 
 import argparse
@@ -14,8 +14,8 @@ from scipy.special import expit, logit
 from tqdm import trange
 
 import causalmatch as cm
+from causalmatch.api.models import report_of
 
-ESTIMATORS = {"ridge": cm.BiasCorrected(outcome_model="ridge"), "difference": "difference"}
 LINKS = {"risk difference": lambda risks: risks, "risk ratio": np.log, "odds ratio": logit}
 
 
@@ -29,6 +29,7 @@ class Case:
     binary: bool = False
     log_weight: str | None = None
     base_logit: float = -1.2
+    effect_slope: float = 0.5
 
 
 GREEDY, SURVEY, ATE = {"replace": False}, {"sample_weight": "survey"}, {"estimand": "ate"}
@@ -70,13 +71,51 @@ CASES = {
     "default, 50 clusters, by cluster": Case(DEFAULT, n_clusters=50, assigned_by_cluster=True),
     "default, 8 clusters, by unit": Case(DEFAULT, n_clusters=8),
 }
+FULL, SUBCLASS, CEM, CARDINALITY, ENTROPY, IPW = (
+    {"method": name, "representation": "auto"}
+    for name in ("full", "subclass", "cem", "cardinality", "entropy", "ipw")
+)
+ATO, EXACT, BY_OUTCOME = IPW | {"estimand": "ato"}, {"exact": ["site"]}, "-0.3 * y"
+CASES |= {
+    "full": Case(FULL),
+    "full, ATE": Case(FULL | ATE),
+    "full on Mahalanobis, 1/2 to 6": Case({"method": cm.Full(min_controls=1 / 2, max_controls=6)}),
+    "full, weights from the outcome": Case(FULL | SURVEY, log_weight=BY_OUTCOME),
+    "subclass": Case(SUBCLASS),
+    "subclass, ATE": Case(SUBCLASS | ATE),
+    "subclass, exact": Case(SUBCLASS | EXACT),
+    "subclass, weights from the outcome": Case(SUBCLASS | SURVEY, log_weight=BY_OUTCOME),
+    "cem": Case(CEM),
+    "cem, 5 bins, ATE": Case(CEM | ATE | {"method": cm.CEM(cutpoints="q5")}),
+    "cem, weights from the outcome": Case(CEM | SURVEY, log_weight=BY_OUTCOME),
+    "cardinality": Case(CARDINALITY),
+    "cardinality, ATE": Case(CARDINALITY | ATE),
+    "cardinality, no ratio": Case(CARDINALITY | {"method": cm.Cardinality(ratio=None)}),
+    "entropy": Case(ENTROPY),
+    "entropy, ATE": Case(ENTROPY | ATE),
+    "entropy, exact": Case(ENTROPY | EXACT),
+    "entropy, weights from the outcome": Case(ENTROPY | SURVEY, log_weight=BY_OUTCOME),
+    "ipw": Case(IPW),
+    "ipw, ATE": Case(IPW | ATE),
+    "ipw, ATE, exact": Case(IPW | ATE | EXACT),
+    "ipw, ATE, trimmed": Case(IPW | ATE | {"trim": 0.1}),
+    "ipw, weights from the outcome": Case(IPW | SURVEY, log_weight=BY_OUTCOME),
+    "ipw, 50 clusters, by unit": Case(IPW, n_clusters=50),
+    "ipw, binary": Case(IPW, binary=True),
+    "overlap": Case(ATO),
+    "overlap, widely varying effects": Case(ATO, effect_slope=4),
+    "overlap, ridge score, widely varying effects": Case(
+        ATO | {"representation": cm.Propensity(penalty="ridge")}, effect_slope=4
+    ),
+}
 
 
 def population(case: Case, rng: np.random.Generator, n: int) -> pd.DataFrame:
     """Rows with their expected outcomes in `mu0` and `mu1`. `hidden` is a cause of `y` that isn't matched on."""
     (a, b, c, hidden, noise), site = rng.normal(size=(5, n)), rng.integers(10, size=n)
     by_site = (site - 4.5) * ("exact" in case.options)
-    treated = rng.random(n) < expit(0.5 * a - 0.3 * b + 0.2 * c + 0.1 * by_site + case.base_logit)
+    chance = expit(0.5 * a - 0.3 * b + 0.2 * c + 0.1 * by_site + case.base_logit)
+    treated = rng.random(n) < chance
     noise, cluster = 0.6 * hidden + 0.8 * noise, np.zeros(n, int)
     if case.n_clusters:
         sizes = rng.uniform(0.3, 1.7, case.n_clusters)
@@ -87,12 +126,12 @@ def population(case: Case, rng: np.random.Generator, n: int) -> pd.DataFrame:
             b += 0.4 * drift - 0.3 * treated
         noise += 0.5 * (level + treated * response)
     mu0 = a - 0.5 * b + 0.3 * c**2 + 0.3 * by_site
-    mu1 = mu0 + 1 + 0.5 * a
+    mu1 = mu0 + 1 + case.effect_slope * a
     if case.binary:
         mu0, mu1 = expit(0.7 * mu0 - 1.8), expit(0.7 * mu1 - 1.8)
     expected = np.where(treated, mu1, mu0)
     y = (rng.random(n) < expected) * 1.0 if case.binary else expected + noise
-    columns = {"a": a, "b": b, "c": c, "site": site, "cluster": cluster, "hidden": hidden}
+    columns = {"a": a, "b": b, "c": c, "site": site, "cluster": cluster, "hidden": hidden, "chance": chance}
     return pd.DataFrame(columns | {"t": treated, "y": y, "mu0": mu0, "mu1": mu1, "luck": rng.normal(size=n)})
 
 
@@ -105,13 +144,15 @@ def simulate(case: Case, rng: np.random.Generator, n: int = 600) -> pd.DataFrame
     return rows[rng.random(len(rows)) < 1 / rows["survey"]][:n]
 
 
-def one_draw(case: Case, rng: np.random.Generator, bootstrap: bool) -> tuple[np.ndarray, list[tuple]]:
+def one_draw(
+    case: Case, rng: np.random.Generator, bootstrap: bool, estimators: dict
+) -> tuple[np.ndarray, list[tuple]]:
     """The true means of the matched units, and each interval on the scale where it is symmetric."""
     data = simulate(case, rng)
     options = {"representation": "mahalanobis", "estimand": "att", "n_jobs": 1} | case.options
     design = cm.Design.from_formula("t ~ a + b + c", data, rng=int(rng.integers(2**31)), **options)
     groups, intervals = {"groups": "cluster"} if case.n_clusters else None, []
-    for name, estimator in ESTIMATORS.items():
+    for name, estimator in estimators.items():
         for cov_type in [None, "bootstrap"] if bootstrap else [None]:
             result = design.estimate(data["y"], estimator=estimator, cov_type=cov_type, cov_kwds=groups)
             if case.binary:
@@ -120,14 +161,22 @@ def one_draw(case: Case, rng: np.random.Generator, bootstrap: bool) -> tuple[np.
             else:
                 limits = result.conf_int().set_axis([""])
             intervals += [(name, cov_type or "default", *row) for row in limits.itertuples()]
-    return np.average(data[["mu0", "mu1"]], axis=0, weights=design.matches.focal), intervals
+    target = (
+        data.eval("chance * (1 - chance)")
+        if design.estimand == "ato"
+        else report_of(design).weighted.weighting.target
+    )
+    return np.average(data[["mu0", "mu1"]], axis=0, weights=target), intervals
 
 
-def report(label: str, draws: int, seed: int, bootstrap: bool) -> None:
+def report(label: str, draws: int, seed: int, bootstrap: bool, estimators: dict) -> None:
     """Print a table row for each measure of one case."""
     rng = np.random.default_rng([seed, list(CASES).index(label)])
     means, parts = zip(
-        *(one_draw(CASES[label], rng, bootstrap) for _ in trange(draws, leave=False, disable=None)),
+        *(
+            one_draw(CASES[label], rng, bootstrap, estimators)
+            for _ in trange(draws, leave=False, disable=None)
+        ),
         strict=True,
     )
     columns = ["estimator", "cov_type", "measure", "lower", "upper"]
@@ -146,15 +195,22 @@ def report(label: str, draws: int, seed: int, bootstrap: bool) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--methods", nargs="+", help="only the cases whose names begin with these words")
     parser.add_argument("--draws", type=int, default=250)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--bootstrap", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument(
+        "--outcome-model", default="ridge", help='"auto" is the default estimator, and far slower'
+    )
     arguments = parser.parse_args()
+    model = arguments.outcome_model
+    estimators = {model: cm.BiasCorrected(outcome_model=model), "difference": "difference"}
     warnings.simplefilter("ignore", cm.CausalMatchWarning)
-    print("| Design |", *(f"{name}: default / bootstrap, % | Bias, SDs | Width |" for name in ESTIMATORS))
+    print("| Design |", *(f"{name}: default / bootstrap, % | Bias, SDs | Width |" for name in estimators))
     print("|---" * 7 + "|")
     for label in arguments.cases:
-        report(label, arguments.draws, arguments.seed, arguments.bootstrap)
+        if label.startswith(tuple(arguments.methods or [""])):
+            report(label, arguments.draws, arguments.seed, arguments.bootstrap, estimators)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """Coverage of 95% intervals under constraints, without replacement, with weights and with clusters.
 
 The target is the population effect for those who can be matched: the true effect of the matched units,
-averaged over all draws. For the ATO, units count by their true propensity score. Effects vary with the covariates, and the outcome isn't linear in them.
+averaged over all draws. For the ATO, units count by their true propensity score.
+Effects vary with the covariates, and the outcome isn't linear in them.
 """
 
 import argparse

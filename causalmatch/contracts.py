@@ -310,6 +310,8 @@ class Sample:
         Whose each row is, if the design names people. Each person lies within one of the `clusters`.
     levels : (n,) ints or None
         Each row's level of a treatment that has three or more, of which the controls may hold several.
+    sets : (n,) ints or None
+        The design's disjoint sets, and -1 for rows outside them.
     """
 
     endog: FloatArray
@@ -331,6 +333,7 @@ class Sample:
     sample_weight: FloatArray | None = None
     unit: IntArray | None = None
     levels: IntArray | None = None
+    sets: IntArray | None = None
 
     @cached_property
     def in_arm(self) -> BoolArray:

@@ -195,6 +195,7 @@ def as_sample(weighted: WeightedStudy, endog: FloatArray, groups: Any = None) ->
         levels=cohort.tables["level"].to_numpy()[:, 0] if "level" in cohort.tables else None,
         linearization=weighting.linearization,
         sample_weight=cohort.sample_weight,
+        sets=weighting.sets,
     )
 
 

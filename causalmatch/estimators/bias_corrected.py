@@ -12,7 +12,7 @@ from causalmatch.contracts import ArmTerms, Block, Estimate, FloatArray, IntArra
 from causalmatch.data.blocks import add_columns, dense, sum_blocks
 from causalmatch.data.randomness import group_keys, row_keys
 from causalmatch.data.scaling import Scaler
-from causalmatch.estimators.reweighting import with_balance, with_survey_correction
+from causalmatch.estimators.reweighting import set_matches, with_balance, with_survey_correction
 from causalmatch.inference.estimates import satterthwaite
 from causalmatch.learners.blend import BLENDS
 from causalmatch.learners.least_squares import fit_least_squares
@@ -63,6 +63,8 @@ class BiasCorrected:
             weights = with_survey_correction(sample)
             if not sample.balanced and isinstance(self.outcome_model, str) and self.outcome_model in BLENDS:
                 weights = with_balance(sample, weights)
+        elif (within_sets := set_matches(sample)) is not None:
+            weights = with_survey_correction(replace(sample, matches=within_sets))
         if self.outcome_model == "ols":
             return corrected_estimate(sample, fit_least_squares(replace(sample, weights=weights)), weights)
         reweighted = replace(sample, weights=weights)

@@ -72,6 +72,18 @@ def with_survey_correction(sample: Sample) -> FloatArray:
     return sample.weights + extra
 
 
+def set_matches(sample: Sample) -> Matches | None:
+    """A survey's sets as matches, if their weights are those of matching each unit to its set's whole other arm."""
+    sets, survey = sample.sets, sample.sample_weight
+    if sets is None or survey is None or not np.ptp(survey):
+        return None
+    group = np.where(sets < 0, 2 * sets.max() + 2, 2 * sets + sample.treatment)
+    units, focal = np.unique(group[(sample.target > 0) & (sets >= 0)]), sample.target > 0
+    survey = survey * (sample.target.sum() / survey[focal].sum())
+    matches = Matches.from_links(group, units, units ^ 1, np.zeros(len(units)), np.ones(len(units)), survey)
+    return matches if np.allclose(matches.focal + matches.usage, sample.weights) else None
+
+
 def _usage_to_reweight(matches: Matches) -> tuple[FloatArray, FloatArray]:
     """`K` from the units with few matches: as it is, and as it would be without the matches' own survey weights."""
     group, links, sizes = matches.group, matches.weights, np.bincount(matches.group)

@@ -11,6 +11,7 @@ from causalmatch.anchor.results import BaseAnchorResults, RegularizedAnchorResul
 from causalmatch.api.arms import ArmsResults
 from causalmatch.api.models import Design, levels_report_of, report_of
 from causalmatch.api.results import MatchingResults, fit_of
+from causalmatch.exceptions import DataError
 from causalmatch.rbridge.wire import Live
 from causalmatch.reporting.arms import ArmsReport
 from causalmatch.reporting.design import DesignReport
@@ -93,6 +94,21 @@ def _two_arms(report: DesignReport) -> dict[str, Any]:
     return {
         "treat": report.weighted.cohort.treatment.astype(np.int64),
         "overlap": asdict(report.overlap_verdict()) | {"logit": report.overlap.logit},
+        "step": report.wording.step,
+        **_score(report),
+    }
+
+
+def _score(report: DesignReport) -> dict[str, Any]:
+    """The propensity score, under MatchIt's name. A covariate that parts the arms leaves none."""
+    try:
+        score = report.weighted.score
+    except DataError:
+        return {}
+    return {
+        "distance": report.weighted.propensity,
+        "distance_used": report.weighted.study.has_score,
+        "distance_coefficients": getattr(score.model, "params", None),
     }
 
 

@@ -18,7 +18,19 @@ quoted <- function(values) toString(sprintf("'%s'", values), width = 200)
 FAMILIAR_NAMES <- c(
   seed = "rng", ratio = "n_neighbors", M = "n_neighbors", distance = "representation", na.action = "missing",
   weights = "sample_weight", s.weights = "sample_weight", lambda = "alpha", vcov = "cov_type",
-  data = "newdata", conf.level = "level", alpha = "level", unit.id = "unit", id = "unit", focal = "treated"
+  data = "newdata", conf.level = "level", alpha = "level", unit.id = "unit", id = "unit", focal = "treated",
+  discard = "trim", std.caliper = "caliper_units"
+)
+
+# Their arguments that are settings of a method or a representation here.
+FAMILIAR_SETTINGS <- c(
+  subclass = 'method = method_spec("subclass", n_classes = 6)',
+  cutpoints = 'method = method_spec("cem", cutpoints = list(age = c(30, 50)))',
+  min.controls = 'method = method_spec("full", min_controls = 1/2)',
+  max.controls = 'method = method_spec("full", max_controls = 5)',
+  tols = 'method = method_spec("cardinality", tolerance = 0.05)',
+  moments = 'method = method_spec("entropy", moments = 2)',
+  link = 'representation = representation_spec("propensity", link = "probit")'
 )
 
 # Refuses whatever fell into the `...` of the calling function.
@@ -30,6 +42,9 @@ refuse_extra <- function(...) {
   name <- c(...names(), "")[1]
   if (is.na(name) || !nzchar(name)) {
     abort("Options must be given by name. The arguments are ", toString(known), ".")
+  }
+  if ("representation" %in% known && name %in% names(FAMILIAR_SETTINGS)) {
+    abort("Unknown argument '", name, "'. Write it as in ", FAMILIAR_SETTINGS[[name]], ".")
   }
   close <- c(intersect(FAMILIAR_NAMES[name], known), known[utils::adist(name, known) <= nchar(name) %/% 3])
   if (length(close)) {

@@ -2,11 +2,11 @@
 
 causal_match <- function(x, ...) UseMethod("causal_match", dispatched(x, ...))
 
-causal_match.formula <- function(formula, data, ..., representation = "rhpt", estimand = "ate", n_neighbors = NULL,
+causal_match.formula <- function(formula, data, ..., representation = "auto", estimand = "ate", n_neighbors = NULL,
                                  replace = TRUE, method = "auto", exact = NULL, caliper = NULL,
-                                 caliper_units = "sd", max_distance = NULL, sample_weight = NULL, treated = NULL,
-                                 reference = NULL, unit = NULL, missing = "raise", rng = 0, n_jobs = NULL,
-                                 client = NULL) {
+                                 caliper_units = "sd", caliper_scale = "logit", max_distance = NULL, trim = NULL,
+                                 sample_weight = NULL, treated = NULL, reference = NULL, unit = NULL,
+                                 missing = "raise", rng = 0, n_jobs = NULL, client = NULL) {
   refuse_extra(...)
   given <- formula_arguments(formula, data, generic_call(match.call(), "causal_match"))
   data <- given$data
@@ -16,11 +16,11 @@ causal_match.formula <- function(formula, data, ..., representation = "rhpt", es
   match_design(list(data = data, model = model, options = options), given$call, client)
 }
 
-causal_match.default <- function(x, treatment, ..., representation = "rhpt", estimand = "ate", n_neighbors = NULL,
+causal_match.default <- function(x, treatment, ..., representation = "auto", estimand = "ate", n_neighbors = NULL,
                                  replace = TRUE, method = "auto", exact = NULL, caliper = NULL,
-                                 caliper_units = "sd", max_distance = NULL, sample_weight = NULL, treated = NULL,
-                                 reference = NULL, unit = NULL, missing = "raise", rng = 0, n_jobs = NULL,
-                                 client = NULL) {
+                                 caliper_units = "sd", caliper_scale = "logit", max_distance = NULL, trim = NULL,
+                                 sample_weight = NULL, treated = NULL, reference = NULL, unit = NULL,
+                                 missing = "raise", rng = 0, n_jobs = NULL, client = NULL) {
   refuse_extra(...)
   data <- if (is.data.frame(x)) x
   model <- matrix_model(x, treatment, "treatment")
@@ -75,6 +75,10 @@ treated_level <- function(treated, treatment) {
 new_design <- function(record, inputs, call, covs = analysed_covariates(inputs, record$rows)) {
   # cobalt multiplies the two.
   if (!is.null(survey <- record$s.weights)) record$weights <- record$weights / survey
+  if (!is.null(coefficients <- record$distance_coefficients)) {
+    names(coefficients)[1] <- "(Intercept)"
+    record$distance_coefficients <- coefficients
+  }
   new_stored(record, "causalmatch_design", inputs, call, covs = covs)
 }
 
@@ -98,12 +102,17 @@ refit.causalmatch_design <- function(object, ...) {
   match_design(upgraded_inputs(object), object$call)
 }
 
-matched_data <- function(design, ..., weights = "weights", subclass = "subclass") {
+matched_data <- function(design, ..., weights = "weights", subclass = "subclass", distance = NULL) {
   refuse_extra(...)
   design <- design_of(design)
   used <- design$weights > 0
   data <- analysed_data(design)[used, , drop = FALSE]
   added <- list(weights = full_weights(design)[used], subclass = if (!is.null(design$sets)) factor(design$sets[used]))
+  # The score comes unasked only if the design used it, and its name is free.
+  if (!is.null(distance) || isTRUE(design[["distance_used"]]) && !"distance" %in% c(names(data), weights, subclass)) {
+    added$distance <- (design[["distance"]] %||% abort("This design stores no propensity score. See ?causal_match."))[used]
+    distance <- distance %||% "distance"
+  }
   for (option in names(Filter(Negate(is.null), added))) {
     name <- get(option)
     if (!is_string(name) || name %in% names(data)) {

@@ -9,9 +9,10 @@ plot.causalmatch_design <- function(x, type = c("balance", "overlap"), ..., limi
     plot_levels(x, match.arg(type), limit, threshold, ...)
     return(invisible(x))
   }
+  step <- x[["step"]] %||% "matching"
   switch(match.arg(type),
-    balance = plot_balance(x$balance[!x$balance$covariate %in% x$mirrored, ], limit, threshold, ...),
-    overlap = plot_overlap(x$overlap$logit, x$treat == 1, full_weights(x), ...)
+    balance = plot_balance(x$balance[!x$balance$covariate %in% x$mirrored, ], limit, threshold, ..., step = step),
+    overlap = plot_overlap(x$overlap$logit, x$treat == 1, full_weights(x), ..., step = step)
   )
   invisible(x)
 }
@@ -72,7 +73,7 @@ legend_above <- function(labels, ...) {
   graphics::legend("bottom", legend = labels, ..., inset = c(0, 1), xpd = NA, bty = "n", ncol = 2, cex = 0.9)
 }
 
-plot_balance <- function(balance, limit, threshold, ...) {
+plot_balance <- function(balance, limit, threshold, ..., step = "matching") {
   shown <- utils::head(balance[order(-abs(balance$smd_after)), ], limit)
   shown <- shown[order(abs(shown$smd_before)), ]
   sizes <- abs(cbind(shown$smd_before, shown$smd_after))
@@ -87,7 +88,7 @@ plot_balance <- function(balance, limit, threshold, ...) {
   before <- graphics::par(mai = margins)
   on.exit(graphics::par(before))
   note <- if (nrow(shown) < nrow(balance)) {
-    sprintf("The %d of %d covariates least balanced after matching", nrow(shown), nrow(balance))
+    sprintf("The %d of %d covariates least balanced after %s", nrow(shown), nrow(balance), step)
   }
   open_plot(list(
     xlim = c(0, edge), ylim = range(rows) + c(-0.5, 0.5), yaxt = "n", ylab = "", sub = note,
@@ -100,10 +101,10 @@ plot_balance <- function(balance, limit, threshold, ...) {
   graphics::points(sizes[, 1], rows, pch = 21, col = GREY, bg = "white")
   graphics::points(sizes[, 2], rows, pch = 19, col = BLUE)
   if (length(infinite)) graphics::text(edge, infinite, expression(infinity), pos = 4, xpd = NA)
-  legend_above(c("Before matching", "After matching"), pch = c(21, 19), col = c(GREY, BLUE))
+  legend_above(paste(c("Before", "After"), step), pch = c(21, 19), col = c(GREY, BLUE))
 }
 
-plot_overlap <- function(logit, treated, weights, ...) {
+plot_overlap <- function(logit, treated, weights, ..., step) {
   edges <- score_edges(logit)
   shares <- function(weights) bin_shares(logit, edges, weights)
   before <- cbind(shares(treated), -shares(!treated))
@@ -122,7 +123,7 @@ plot_overlap <- function(logit, treated, weights, ...) {
   }
   graphics::abline(h = 0)
   legend_above(
-    paste(rep(c("Treated,", "Control,"), each = 2), c("before matching", "after matching")),
+    paste(rep(c("Treated,", "Control,"), each = 2), c("before", "after"), step),
     col = c(rbind(fills, colours)), pch = c(15, NA), pt.cex = 2, lty = c(NA, 1), lwd = 1.5
   )
 }

@@ -7,15 +7,17 @@
 \usage{
 causal_match(x, ...)
 
-\method{causal_match}{formula}(formula, data, ..., representation = "rhpt", estimand = "ate",
+\method{causal_match}{formula}(formula, data, ..., representation = "auto", estimand = "ate",
   n_neighbors = NULL, replace = TRUE, method = "auto", exact = NULL, caliper = NULL,
-  caliper_units = "sd", max_distance = NULL, sample_weight = NULL, treated = NULL,
-  reference = NULL, unit = NULL, missing = "raise", rng = 0, n_jobs = NULL, client = NULL)
+  caliper_units = "sd", caliper_scale = "logit", max_distance = NULL, trim = NULL,
+  sample_weight = NULL, treated = NULL, reference = NULL, unit = NULL,
+  missing = "raise", rng = 0, n_jobs = NULL, client = NULL)
 
-\method{causal_match}{default}(x, treatment, ..., representation = "rhpt", estimand = "ate",
+\method{causal_match}{default}(x, treatment, ..., representation = "auto", estimand = "ate",
   n_neighbors = NULL, replace = TRUE, method = "auto", exact = NULL, caliper = NULL,
-  caliper_units = "sd", max_distance = NULL, sample_weight = NULL, treated = NULL,
-  reference = NULL, unit = NULL, missing = "raise", rng = 0, n_jobs = NULL, client = NULL)
+  caliper_units = "sd", caliper_scale = "logit", max_distance = NULL, trim = NULL,
+  sample_weight = NULL, treated = NULL, reference = NULL, unit = NULL,
+  missing = "raise", rng = 0, n_jobs = NULL, client = NULL)
 }
 \arguments{
 \item{formula}{\code{treatment ~ covariates}, with any of R's terms. A \code{.} leaves out the survey weights
@@ -27,18 +29,24 @@ causal_match(x, ...)
 \item{representation}{What distances are measured on: \code{"rhpt"} (random hyperplanes), \code{"euclidean"},
   \code{"mahalanobis"}, \code{"propensity"}, \code{"pca"}, \code{"lpp"}, \code{"jl"}, \code{"random"} or a
   plugin's name. Also takes a \code{\link{representation_spec}}, a \code{\link{sklearn_spec}}, an
-  \code{\link{r_representation}}, or your own scores as a numeric vector, a matrix or a one-sided formula.}
-\item{estimand}{\code{"ate"}, \code{"att"} or \code{"atc"}, in any letter case.}
+  \code{\link{r_representation}}, or your own scores as a numeric vector, a matrix or a one-sided formula.
+  \code{"auto"} is \code{"propensity"} for full matching, subclasses and IPW, and otherwise \code{"rhpt"}.}
+\item{estimand}{\code{"ate"}, \code{"att"} or \code{"atc"}, in any letter case. \code{"ato"}, the effect in the
+  overlap population, needs \code{method = "ipw"}.}
 \item{n_neighbors}{Matches for each unit, by default one for \code{"nearest"}. With replacement, all that tie with
   the last one share the weight.}
 \item{replace}{Whether a unit may serve as a match more than once. \code{FALSE} needs the ATT or the ATC.}
-\item{method}{\code{"balanced"}; \code{"nearest"}; \code{"optimal"}, for the least total distance without
-  replacement; a plugin's name; or a \code{\link{method_spec}}. \code{"auto"} is \code{"balanced"} for RHPT, and
+\item{method}{One of those in the section on methods, a plugin's name, or a \code{\link{method_spec}} with
+  settings. \code{"auto"} is \code{"balanced"} for RHPT, and
   \code{"nearest"} for any other representation or once \code{n_neighbors} or \code{replace = FALSE} is given.}
 \item{exact}{What matches must share: column names, a one-sided formula or a vector of labels.}
 \item{caliper}{The largest gap allowed in each named column, or in the logit of the propensity score, as in
   \code{c(age = 0.25, propensity = 0.2)}. For a date, give a \code{\link{difftime}} in a list, or raw days.}
 \item{caliper_units}{\code{"sd"} for standard deviations, or \code{"raw"}.}
+\item{caliper_scale}{\code{"probability"} puts a propensity caliper on that scale, as in \pkg{MatchIt}.}
+\item{trim}{Leaves rows out by their propensity score. \code{"both"}, \code{"treated"} or \code{"control"} drops those
+  of these arms beyond the other's range, like \code{discard} in \pkg{MatchIt}. \code{c(0.1, 0.9)}, or just \code{0.1},
+  keeps the scores between those limits. The score isn't fitted again.}
 \item{max_distance}{The largest distance allowed, in the representation's own units.}
 \item{sample_weight}{Positive survey weights: a column name, a one-sided formula or a vector.}
 \item{treated}{The treated level. Needed unless the treatment is 0/1 or logical. It may be a value's label.
@@ -59,6 +67,20 @@ if it has two levels. Contrasts and the order of levels play no part.
 A value is missing wherever \code{is.na} says so. A labelled column from \pkg{haven} is a factor if all its values
 have labels. It keeps its codes as the treatment, as survey weights or under a caliper.
 }
+\section{Methods}{
+\tabular{ll}{
+\code{"balanced"} \tab Each unit spreads its weight over near rows, so that the covariates balance \cr
+\code{"nearest"} \tab Each unit takes its nearest rows \cr
+\code{"optimal"} \tab The least total distance, with \code{replace = FALSE} \cr
+\code{"full"} \tab Every row joins a set with one treated unit or one control, at the least total distance \cr
+\code{"subclass"} \tab Classes of the propensity score \cr
+\code{"cem"} \tab Cells that agree on every binned covariate \cr
+\code{"cardinality"} \tab The largest sample whose standardised differences are within a tolerance \cr
+\code{"entropy"} \tab The most even weights that balance the means exactly \cr
+\code{"ipw"} \tab Inverse probability weights, or overlap weights for the ATO
+}
+The default estimand is the ATE, where \pkg{MatchIt}'s is the ATT. An option that a method has no use for is an error.
+}
 \section{Three or more levels}{
 Every level is weighted to one target population: all rows for the ATE, the level \code{treated} for the ATT, and
 the reference for the ATC. A unit that one level has no counterpart for is left out for all. The method must be
@@ -74,7 +96,11 @@ A list of class \code{causalmatch_design}. \code{treat}, \code{covs}, \code{weig
 \item{treat, covs, weights}{The 0/1 treatment, the covariates and the weights of those rows. The weights are 0
   for unmatched rows, and leave out any survey weights. \code{weights(design)} includes them.}
 \item{s.weights}{The survey weights of those rows, if there are any.}
-\item{estimand}{\code{"ATE"}, \code{"ATT"} or \code{"ATC"}.}
+\item{estimand}{\code{"ATE"}, \code{"ATT"}, \code{"ATC"} or \code{"ATO"}.}
+\item{distance}{The propensity score of those rows, as a probability: the one that the design used, or else a logit
+  that has no part in it. It is absent for three or more levels, where a covariate parts the arms, and in objects
+  saved without it, which \code{refit} completes.}
+\item{distance_coefficients}{The coefficients of the score's model, if it has any. A factor's first level has 0.}
 \item{balance}{Standardised differences, means, variance ratios and eCDF distances, before and after matching.}
 \item{sizes}{Counts and effective sample sizes of each arm.}
 \item{overlap}{How much of the estimand rests on units with no counterpart in the other arm.}
@@ -87,6 +113,9 @@ if (backend_available()) withAutoprint({
 
   causal_match(am ~ qsec + hp, mtcars, estimand = "att", representation = "mahalanobis",
                exact = ~ vs, replace = FALSE)
+
+  causal_match(am ~ qsec + hp, mtcars, method = method_spec("full", max_controls = 4))
+  causal_match(am ~ qsec, mtcars, method = "ipw", estimand = "ato")$distance_coefficients
 
   causal_match(factor(gear) ~ qsec, mtcars, reference = "3")
 

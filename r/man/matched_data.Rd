@@ -4,7 +4,7 @@
 \title{The matched rows, and who is matched with whom}
 \description{Takes a design on to other tools, such as \code{lm}, \code{coxph} and \pkg{marginaleffects}.}
 \usage{
-matched_data(design, ..., weights = "weights", subclass = "subclass")
+matched_data(design, ..., weights = "weights", subclass = "subclass", distance = NULL)
 
 matched_pairs(design)
 }
@@ -12,15 +12,18 @@ matched_pairs(design)
 \item{design}{A design from \code{\link{causal_match}}, or an effect estimated on one.}
 \item{...}{Must be empty.}
 \item{weights, subclass}{The names of the added columns.}
+\item{distance}{A name for the propensity score, which adds it for any design. By default it is added as
+  \code{distance} if the design used it, and the data have no such column.}
 }
 \details{
 Always give a model the weights. They aren't precision weights, so the default standard errors of \code{lm} and
-\code{glm} are wrong for matched data. Without replacement, cluster them on \code{subclass}. With replacement,
+\code{glm} are wrong for matched data. Without replacement and for full matching, cluster them on \code{subclass}.
+Subclasses and coarsened cells are too few for that. For those, for weights and with replacement,
 use \code{\link{estimate_effect}}, whose standard errors allow for the reuse of matches.
 }
 \value{
-\code{matched_data} gives the matched rows of the data, with their weights and, without replacement, their
-matched set as a factor. \code{matched_pairs} gives the columns \code{unit} and \code{match}, which are row
+\code{matched_data} gives the matched rows of the data, with their weights and, if the design has sets, their
+set as a factor. \code{matched_pairs} gives the columns \code{unit} and \code{match}, which are row
 numbers in the data, \code{distance} and \code{weight}.
 }
 \examples{

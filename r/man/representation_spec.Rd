@@ -28,7 +28,15 @@ list_plugins()
 \code{"euclidean"} \tab \code{scale}: \code{"auto"}, \code{"sd"} or \code{NULL} \cr
 \code{"mahalanobis"} \tab \code{covariance}: \code{"pooled"} or \code{"total"} \cr
 \code{"pca"}, \code{"lpp"}, \code{"jl"} \tab \code{n_components}, \code{scale} \cr
-\code{"propensity"} \tab \code{on} (a representation), \code{model} (a classifier), \code{link}, \code{penalty} \cr
+\code{"propensity"} \tab \code{on} (a representation), \code{model} (a classifier), \code{link} (\code{"logit"} or
+  \code{"probit"}), \code{as_probability}, \code{weighted} (by the survey weights), \code{penalty} \cr
+\code{"balanced"} \tab \code{n_candidates} \cr
+\code{"full"} \tab \code{min_controls}, \code{max_controls}: for each treated unit of a set \cr
+\code{"subclass"} \tab \code{n_classes} \cr
+\code{"cem"} \tab \code{cutpoints}: a rule, or a named list of them. A rule is a vector of cuts, a number of bins,
+  \code{"q4"} for quartiles, or \code{"sturges"}. For a single cut, write \code{list(30)} \cr
+\code{"cardinality"} \tab \code{tolerance}, \code{ratio}: a whole number or \code{NULL} \cr
+\code{"entropy"} \tab \code{moments}: 1 or 2 \cr
 \code{"bias_corrected"} \tab \code{outcome_model}: \code{"auto"}, \code{"ols"}, \code{"ridge"}, \code{"kernel"},
   \code{"boosting"} or a regressor \cr
 \code{"anchor"} \tab \code{anchors}, \code{gamma}, \code{alpha}, \code{L1_wt}

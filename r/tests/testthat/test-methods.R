@@ -26,7 +26,7 @@ test_that("a design has what cobalt reads, row for row", {
   means <- sapply(1:0, function(arm) with(gaps, weighted.mean(covs$age, weights * (treat == arm))))
   expect_equal((means[1] - means[2]) / sd(gaps$covs$age[gaps$treat == 1]), gaps$balance$smd_after[1])
   # cobalt would take these for something else.
-  expect_length(intersect(names(gaps), c("data", "formula", "subclass", "distance", "s.weights")), 0)
+  expect_length(intersect(names(gaps), c("data", "formula", "subclass", "s.weights")), 0)
 })
 
 test_that("matched data go into lm, coxph and marginaleffects", {

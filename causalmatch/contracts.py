@@ -50,6 +50,7 @@ class Traits:
     default_representation : the name of the one that a method gets unless the user chooses
     needs_score : a method reads `study.score`, which is then fitted on the codes of any other representation
     several_levels : a method may weight each of three or more levels in turn, as one of two arms
+    loss_reason : what a summary says of the units that a method leaves out
     exempt_checks : the conformance checks to skip
     """
 
@@ -61,6 +62,7 @@ class Traits:
     estimands: Sequence[str] = ("ate", "att", "atc")
     default_representation: str = "rhpt"
     needs_score: bool = False
+    loss_reason: str = "that the method left out"
     several_levels: bool = False
     exempt_checks: Sequence[str] = ()
 

@@ -6,7 +6,6 @@ from typing import ClassVar
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from causalmatch.contracts import TARGET_ARMS, BoolArray, FloatArray, IntArray, Weighting
 from causalmatch.data.blocks import dense, require_local, take_rows
@@ -16,7 +15,7 @@ from causalmatch.exceptions import DataError, TooLargeError, check_count
 from causalmatch.methods.columns import Columns
 from causalmatch.methods.linearization import BalancedMeans
 from causalmatch.methods.score import in_shared_cells
-from causalmatch.methods.selection import Selection, largest_selection
+from causalmatch.methods.selection import Selection, SelectionProblem
 from causalmatch.methods.strata import scaled_to_target, target_within
 from causalmatch.methods.study import Study
 
@@ -44,6 +43,7 @@ class Cardinality:
     ratio: int | None = 1
 
     accepts_sparse: ClassVar[bool] = True
+    loss_reason: ClassVar[str] = "left out to reach balance"
 
     def __post_init__(self) -> None:
         if (
@@ -78,7 +78,7 @@ class Cardinality:
                 blamed = {names[limit % len(names)] for limit in np.flatnonzero(found.binding).tolist()}
                 where = " in every exact stratum" * (len(part) < len(order))
                 raise DataError(
-                    f"No sample has standardised mean differences within {self.tolerance:g}{where} for "
+                    f"No sample was found with standardised mean differences within {self.tolerance:g}{where} for "
                     f"{listed(sorted(blamed or names))}. Raise the tolerance, coarsen or leave out what is named, or "
                     "choose another estimand."
                 )
@@ -108,10 +108,7 @@ class Cardinality:
             centred = (values - np.average(values, axis=0, weights=target)).T.round(DECIMALS)
             bands = [(centred * arm, tolerance * arm) for arm in (~focal, focal)[: len(arms)]]
         limits = np.vstack([side * gaps - slack for gaps, slack in bands for side in (1, -1)])
-        if self.ratio is None:
-            return largest_selection(limits, sparse.csr_array((0, len(rows))), costs, 1)
-        ties = sparse.csr_array((signs * 1.0, (pd.factorize(study.strata[rows])[0], np.arange(len(rows)))))
-        return largest_selection(limits, ties, costs, self.ratio + 1)
+        return SelectionProblem(limits, costs, focal, pd.factorize(study.strata[rows])[0], self.ratio).solve()
 
 
 def _check_size(study: Study) -> None:

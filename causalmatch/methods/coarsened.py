@@ -42,6 +42,7 @@ class CEM:
     cutpoints: Any = "sturges"
 
     accepts_sparse: ClassVar[bool] = True
+    loss_reason: ClassVar[str] = "with no counterpart in their cell"
 
     def __post_init__(self) -> None:
         if isinstance(self.cutpoints, Mapping):

@@ -38,6 +38,7 @@ class Full:
     max_controls: float = np.inf
 
     accepts_sparse: ClassVar[bool] = True
+    loss_reason: ClassVar[str] = "that the limits on the ratio leave no room for"
     default_representation: ClassVar[str] = "propensity"
 
     def __post_init__(self) -> None:

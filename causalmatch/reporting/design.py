@@ -57,7 +57,7 @@ LOSS_REASONS = {
     "caliper": "with no counterpart within the caliper",
     "max_distance": "with no counterpart within max_distance",
     "taken": "whose possible matches were all taken",
-    "method": "that the method left out",
+    "method": Traits.loss_reason,
 }
 
 
@@ -257,14 +257,13 @@ class DesignReport:
     def _lost_units(self) -> str:
         """How many units of the estimand found no match, and why."""
         parts, counts = [], np.bincount(self.weighted.cohort.treatment)
+        words = LOSS_REASONS | {"method": Traits.of(self.weighted.method.instance).loss_reason}
         for arm, reasons in self.weighted.losses.items():
             lost = f"{sum(reasons.values()):,} of {counts[arm]:,} {ARM_NAMES[arm]}"
             if len(reasons) == 1:
-                parts.append(f"{lost}, {LOSS_REASONS[next(iter(reasons))]}")
+                parts.append(f"{lost}, {words[next(iter(reasons))]}")
             else:
-                parts.append(
-                    f"{lost} ({', '.join(f'{n:,} {LOSS_REASONS[why]}' for why, n in reasons.items())})"
-                )
+                parts.append(f"{lost} ({', '.join(f'{n:,} {words[why]}' for why, n in reasons.items())})")
         return "; ".join(parts)
 
     def _loss_notes(self) -> list[str]:

@@ -54,7 +54,7 @@ def _augment(costs: IntArray, root: int, near: tuple, far: tuple, spare: IntArra
     own, own_ends, _, own_fewest, _ = near
     other, _, other_following, other_fewest, other_most = far
     n_own, n_other = costs.shape
-    prices = other[:, PRICE].copy()
+    prices, degrees = other[:, PRICE].copy(), other[:, DEGREE].copy()
     reach, source = np.full(n_other, UNREACHED), np.empty(n_other, np.int64)
     settled = np.zeros(n_other, np.bool_)
     # For the items of the root's side: how far they are, and the link by which they were reached.
@@ -75,8 +75,11 @@ def _augment(costs: IntArray, root: int, near: tuple, far: tuple, spare: IntArra
                     reach[column], source[column] = length, item
         n_scanned, column, least = n_queued, NONE, best
         for candidate in range(n_other):
-            if (reach[candidate] < least) & ~settled[candidate]:
-                column, least = candidate, reach[candidate]
+            if (reach[candidate] <= least) & ~settled[candidate]:
+                # Of those that tie, the one with the fewest links ends the search soonest.
+                emptier = column != NONE and degrees[candidate] < degrees[column]
+                if reach[candidate] < least or emptier:
+                    column, least = candidate, reach[candidate]
         if column == NONE:
             break
         settled[column] = True

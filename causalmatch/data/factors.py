@@ -12,9 +12,10 @@ from causalmatch.data.layout import table_columns
 
 # A level is small unless it has both this many rows and this share of them.
 LARGE_ROWS, LARGE_SHARE = 100, 0.02
-MANY_LEVELS = 20
+# Small levels are many once there is one for every `ROWS_PER_LEVEL` rows, within these bounds.
+MANY_LEVELS, ROWS_PER_LEVEL = (8, 20), 20
 # Columns count as one factor only if independent ones would have met in this many rows.
-CHANCE_MEETINGS = 25
+CHANCE_MEETINGS = 20
 SCREENED_ROWS = 32
 
 
@@ -41,17 +42,18 @@ class Factor:
 
 
 def many_level_factors(matrix: Matrix, *, n_jobs: int | None = 1) -> list[Factor]:
-    """The factors with `MANY_LEVELS` small levels or more, the longest first."""
+    """The factors with many small levels, the longest first."""
     n_rows, first = matrix.shape[0], dense(take_rows(matrix, slice(SCREENED_ROWS)))
+    many = np.clip(n_rows / ROWS_PER_LEVEL, *MANY_LEVELS)
     columns = np.flatnonzero(np.isin(first, (0, 1)).all(axis=0) & table_columns(matrix))
-    if len(columns) < MANY_LEVELS:
+    if len(columns) < many:
         return []
     others, counts = np.zeros((2, len(columns)))
     for block_others, block_counts in map_blocks(partial(_count, columns), matrix, n_jobs=n_jobs):
         others, counts = others + block_others, counts + block_counts
     is_dummy = (others == 0) & (counts > 0)
     columns, counts = columns[is_dummy], counts[is_dummy]
-    if len(columns) < MANY_LEVELS:
+    if len(columns) < many:
         return []
     met = np.max(list(map_blocks(partial(_last_met, columns), matrix, n_jobs=n_jobs)), axis=0)
     # For each column, where the longest run of exclusive columns that ends with it starts.
@@ -61,7 +63,7 @@ def many_level_factors(matrix: Matrix, *, n_jobs: int | None = 1) -> list[Factor
     while True:
         meetings = ((sums[1:] - sums[starts]) ** 2 - (squares[1:] - squares[starts])) / (2 * n_rows)
         sizes = (n_small[1:] - n_small[starts]) * (meetings >= CHANCE_MEETINGS)
-        if sizes.max() < MANY_LEVELS:
+        if sizes.max() < many:
             return factors
         last = int(np.argmax(sizes))
         run = slice(starts[last], last + 1)

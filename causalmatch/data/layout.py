@@ -39,11 +39,6 @@ class Layout:
         numbers = np.append(self.of_column, np.full(width, len(self.blocks)))
         return type(self)([*self.blocks, ColumnBlock("", True)], numbers)
 
-    def pooled(self) -> Self:
-        """All tables as one block, and no block with more weight than another."""
-        blocks = [ColumnBlock("", True), *(block._replace(weight=1.0) for block in self.blocks)]
-        return type(self)(blocks, np.where(self.in_table, 0, self.of_column + 1))
-
 
 class SideBySide:
     """Local matrices with the same rows, read as one. Each stays in its own storage, so none is copied.
@@ -69,6 +64,14 @@ def parts_of(matrix: Matrix) -> list[Matrix]:
 def layout_of(matrix: Matrix) -> Layout | None:
     """The blocks that the user declared, if any."""
     return matrix.layout if isinstance(matrix, SideBySide) else None
+
+
+def pooled(matrix: Matrix) -> Matrix:
+    """The matrix with all tables as one block, and no block with more weight than another."""
+    if (layout := layout_of(matrix)) is None:
+        return matrix
+    blocks = [ColumnBlock("", True), *(block._replace(weight=1.0) for block in layout.blocks)]
+    return SideBySide(matrix.parts, Layout(blocks, np.where(layout.in_table, 0, layout.of_column + 1)))
 
 
 def table_columns(matrix: Matrix) -> BoolArray:

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from causalmatch.contracts import FloatArray, IntArray, Matches, Sample
 from causalmatch.learners.blend import fit_process
-from causalmatch.learners.training import group_means
+from causalmatch.learners.training import Training, group_means
 from causalmatch.methods.features import Features
 from causalmatch.methods.tilting import CandidateLists
 
@@ -116,7 +116,8 @@ def _cell_levels(values: FloatArray, cells: IntArray) -> FloatArray:
 def _unexplained(logs: FloatArray, sample: Sample, cells: IntArray) -> FloatArray:
     """The log weights, less what the covariates and the calipers' variables predict of them in each arm."""
     # The model is flexible whatever the outcome's is, or a curve that both missed would pass for selection.
-    training, _, process = fit_process(replace(sample, endog=logs), linear=False)
+    training = Training.from_sample(replace(sample, endog=logs))
+    _, process = fit_process(training, linear=False)
     residuals = group_means(process.residuals, training.twins)
     left = logs - (logs - training.scale * residuals).clip(logs.min(), logs.max())
     if sample.caliper_values is not None and sample.caliper_values.size:

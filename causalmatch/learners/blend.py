@@ -1,17 +1,17 @@
 """The named outcome models: which learners each one fits, and how out-of-sample error weighs them."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import nnls
 
-from causalmatch.contracts import FloatArray, IntArray, Sample
-from causalmatch.data.scaling import Scaler
+from causalmatch.contracts import FloatArray, IntArray
 from causalmatch.learners.boosting import learn_boosting
 from causalmatch.learners.kernels import PILOT_ROWS, Kernel
 from causalmatch.learners.metric import learn_metric
 from causalmatch.learners.process import ExactProcess, LandmarkProcess, Process
-from causalmatch.learners.regression import CrossFit, Learner, Regression
+from causalmatch.learners.regression import SECOND_STAGE, CrossFit, Learner, Regression
 from causalmatch.learners.ridge import learn_ridge
 from causalmatch.learners.splines import learn_splines
 from causalmatch.learners.training import Training, group_means
@@ -35,11 +35,13 @@ MANY_ROWS = 50_000
 JUDGING_ROWS = 10_000
 # With fewer rows in an arm, held-out errors can't tell one model from another.
 LEAST_JUDGING_ROWS = 12
+# As a z-score.
+LEAST_EVIDENCE = 2.0
 
 
-def fit_blend(name: str, sample: Sample, scaler: Scaler | None = None) -> Regression:
+def fit_blend(name: str, training: Training) -> Regression:
     """Fit the learners that `name` picks from `BLENDS`, and stack them (Breiman 1996)."""
-    training, kernel, process = fit_process(sample, linear=name == "ridge", scaler=scaler)
+    kernel, process = fit_process(training, linear=name == "ridge")
     counts, names = training.in_arm.sum(axis=0), BLENDS[name]
     # With a few well-filled cells the process fits each one's mean, and leaves the others nothing to find.
     saturated = "kernel" in names and training.distinct.sum() <= min(MOST_CELLS, counts.sum() / 50)
@@ -52,7 +54,10 @@ def fit_blend(name: str, sample: Sample, scaler: Scaler | None = None) -> Regres
         folds, judges = _folds(training), training.subsample(JUDGING_ROWS)
         fits = {
             each: CrossFit.fit(
-                training, LEARNERS[each], training.folds(FOLDS) if each == "linear" else folds, sample.n_jobs
+                training,
+                LEARNERS[each],
+                training.folds(FOLDS) if each == "linear" else folds,
+                training.n_jobs,
             )
             for each in names
             if each in LEARNERS
@@ -70,21 +75,42 @@ def fit_blend(name: str, sample: Sample, scaler: Scaler | None = None) -> Regres
     for tenth in np.unique(tenths):
         residuals[judges[tenths == tenth]] = errors[tenths == tenth] @ _best_shares(errors[tenths != tenth])
     members: dict[str, Process | CrossFit] = {each: fits.get(each, process) for each in used}
-    return Regression(training, members, shares[shares > 0], group_means(residuals, training.twins), process)
+    regression = Regression(
+        training, members, shares[shares > 0], group_means(residuals, training.twins), process
+    )
+    return _with_second_stage(regression, folds) if "splines" in names and shares[0] > 1 / 2 else regression
 
 
-def fit_process(
-    sample: Sample, *, linear: bool, scaler: Scaler | None = None
-) -> tuple[Training, Kernel, Process]:
+def fit_process(training: Training, *, linear: bool) -> tuple[Kernel, Process]:
     """Solve exactly where that is quick, or where columns are too many for landmarks to do as well."""
-    training = Training.from_sample(sample, scaler)
     n_rows, n_columns = training.exog.shape
     most_rows = 5000 if n_columns > 100 else 2000
     if linear:
         most_rows = min(most_rows, 3 * n_columns)
     with one_thread("blas"):
         kernel = Kernel.fit(training, linear=linear)
-        return training, kernel, (ExactProcess if n_rows <= most_rows else LandmarkProcess)(training, kernel)
+        return kernel, (ExactProcess if n_rows <= most_rows else LandmarkProcess)(training, kernel)
+
+
+def _with_second_stage(first: Regression, folds: IntArray) -> Regression:
+    """Add splines of the residuals, as one step of boosting (Friedman 2001), if they predict them out of sample.
+
+    The process learns many small slopes, and splines learn a rule. A mean of the two leaves a part of each unlearned.
+    """
+    training, left = first.training, first.residuals
+    with one_thread("blas"):
+        second = CrossFit.fit(replace(training, endog=left), learn_splines, folds, training.n_jobs)
+    predicted = second.held_out[training.in_arm]
+    products = predicted * left
+    if products.sum() <= LEAST_EVIDENCE * np.linalg.norm(products) + 1e-9:
+        return first
+    share = min(products.sum() / (predicted @ predicted), 1)
+    return replace(
+        first,
+        members={**first.members, SECOND_STAGE: second},
+        shares=np.append(first.shares, share),
+        residuals=group_means(left - share * predicted, training.twins),
+    )
 
 
 def _folds(training: Training) -> IntArray:

@@ -73,12 +73,12 @@ class Process(ABC):
             return self.without_groups(self.training.person)
         return np.where(self.training.in_arm, (self.training.endog - self.residuals)[:, None], self.means)
 
-    def shared_error(self, training: Training, clusters: IntArray) -> FloatArray:
+    def shared_error(self, clusters: IntArray) -> FloatArray:
         """The part of each prediction, shape (n, 2), that is its cluster's shared error, seen in other rows."""
-        if training.person is not None:
+        if self.training.person is not None:
             return self.held_out - self.without_groups(clusters)
         shared_error = np.zeros((clusters.max() + 1, 2))
-        for arm, rows in enumerate(training.in_arm.T):
+        for arm, rows in enumerate(self.training.in_arm.T):
             present, groups = np.unique(clusters[rows], return_inverse=True)
             left_out = self.residuals[rows]
             in_sample = group_means(left_out * (1 - self.leverage[rows]), groups)

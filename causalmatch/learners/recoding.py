@@ -1,32 +1,37 @@
 """A stack of learners on covariates that are recoded for it, with fixed effects for what it can't learn."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from causalmatch.contracts import Block, BoolArray, FloatArray, Matrix, OutcomeModel, Sample
+from causalmatch.contracts import Block, BoolArray, FloatArray, OutcomeModel, Sample
 from causalmatch.data.blocks import keep_columns
 from causalmatch.data.factors import many_level_factors
-from causalmatch.data.layout import SideBySide, layout_of, parts_of
+from causalmatch.data.layout import join_columns, pooled
 from causalmatch.data.outliers import Outliers
-from causalmatch.learners.blend import fit_blend
+from causalmatch.learners.blend import BLENDS, fit_blend
+from causalmatch.learners.derived import with_derived
 from causalmatch.learners.levels import LevelModel, WithinRegression
 from causalmatch.learners.regression import OutcomeFit, Regression
-from causalmatch.learners.training import outcome_limits
+from causalmatch.learners.training import Training, outcome_limits
 
 
 @dataclass(frozen=True)
 class Recoding:
-    """Leaves out the dummies of small levels, and adds copies of the columns that far values rule."""
+    """Leaves out the dummies of small levels, and adds the columns that each of `derivations` gives in turn."""
 
     kept: BoolArray
-    outliers: Outliers
+    derivations: Sequence[Callable[[Block], Block]]
 
     def __call__(self, block: Block) -> Block:
         if not self.kept.any():
             return np.zeros((block.shape[0], 1))
-        return self.outliers.widen_block(block if self.kept.all() else block[:, np.flatnonzero(self.kept)])
+        block = block if self.kept.all() else block[:, np.flatnonzero(self.kept)]
+        for derive in self.derivations:
+            block = join_columns([block, derive(block)])
+        return block
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,7 @@ class RecodedRegression:
         kept = np.ones(sample.exog.shape[1], bool)
         for factor in factors:
             kept[factor.columns[factor.small]] = False
-        matrix = _pooled(keep_columns(sample.exog, kept)) if kept.any() else np.zeros((len(sample.endog), 1))
+        matrix = pooled(keep_columns(sample.exog, kept)) if kept.any() else np.zeros((len(sample.endog), 1))
         outliers = Outliers.find(matrix, n_jobs=sample.n_jobs)
         matrix, endog, within = outliers.widen(matrix), sample.endog, None
         scaler = outliers.scaler(matrix, n_jobs=sample.n_jobs)
@@ -70,11 +75,12 @@ class RecodedRegression:
             survey = np.ones(len(endog)) if sample.sample_weight is None else sample.sample_weight
             within = WithinRegression(factors, matrix, scaler, sample.treatment, endog, survey, sample.levels)
             endog = endog - within.held_out_levels(endog)
-        return cls(
-            Recoding(kept, outliers),
-            fit_blend(name, replace(sample, exog=matrix, endog=endog), scaler),
-            within,
-        )
+        training = Training.from_sample(replace(sample, exog=matrix, endog=endog), scaler)
+        derivations: list[Callable[[Block], Block]] = [outliers.copy_block] * bool(outliers.copies)
+        if "kernel" in BLENDS[name]:
+            training, derived = with_derived(training, outliers)
+            derivations += derived
+        return cls(Recoding(kept, derivations), fit_blend(name, training), within)
 
     def evaluate(self, sample: Sample) -> OutcomeFit:
         """As `Regression.evaluate`."""
@@ -98,9 +104,3 @@ class RecodedRegression:
             implied_weights=within.implied_weights(sample.gaps),
             shared_error=None,
         )
-
-
-def _pooled(matrix: Matrix) -> Matrix:
-    """The weights of blocks are for matching. The learners find for themselves what matters."""
-    layout = layout_of(matrix)
-    return matrix if layout is None else SideBySide(parts_of(matrix), layout.pooled())

@@ -8,11 +8,13 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from causalmatch.contracts import BoolArray, FloatArray, IntArray, OutcomeModel, Sample
-from causalmatch.data.blocks import map_blocks, map_taken
+from causalmatch.data.blocks import map_blocks, map_taken, take_columns
 from causalmatch.data.randomness import by_fold, deal, group_keys, scramble
 from causalmatch.learners.process import Process
 from causalmatch.learners.training import Training, group_means
 from causalmatch.parallel import one_thread, run_tasks
+
+SECOND_STAGE = "splines of the residuals"
 
 Learner: TypeAlias = Callable[[Training, BoolArray], OutcomeModel]
 """Fits `training.endog` on the rows that a mask allows."""
@@ -112,8 +114,9 @@ class CrossFit:
         blocks = map_taken(self._out_of_fold, self.training.exog, rows, self.folds[rows], width=512)
         return self.training.endog[rows] - np.vstack(list(blocks))[self.training.in_arm[rows]]
 
-    def shared_error(self, training: Training, clusters: IntArray) -> FloatArray:
+    def shared_error(self, clusters: IntArray) -> FloatArray:
         """What `held_out` loses when the models are fitted again with whole clusters as folds."""
+        training = self.training
         keys = group_keys(scramble(training.twins.astype(np.uint64)), clusters)
         folds = deal(np.argsort(np.argsort(keys)), len(self.models))[clusters]
         return self.held_out - self.fit(training, self.learner, folds, self.n_jobs).held_out
@@ -172,7 +175,7 @@ class Regression:
         shared_error = None
         with one_thread("blas"):
             if sample.clusters is not None and sample.clusters.max() + 1 < n_independent:
-                shared_error = total([each.shared_error(training, sample.clusters) for each in members])
+                shared_error = total([each.shared_error(sample.clusters) for each in members])
             bias_covariance = self._bias_covariance(sample, fitted)
         return OutcomeFit(
             Mixture([each.model for each in members], weights, training.centres, training.limits),
@@ -199,14 +202,31 @@ class Regression:
 
         # What is unlearned may drive treatment, at most as the learned part does (Altonji, Elder and Taber 2005).
         unlearned = posterior / (np.square(sample.gaps).sum(axis=0) + 1e-9)
-        shift = fitted[sample.treatment].mean(axis=0) - fitted[~sample.treatment].mean(axis=0)
+        shift, spread = self._shift_and_spread(fitted)
         imputed = np.array([-1, 1]) * (sample.target @ ~in_arm) / total
-        most = imputed * shift * unlearned / (fitted.var(axis=0) + unlearned + 1e-300)
+        most = imputed * shift * unlearned / (spread + unlearned + 1e-300)
         # None of that bias and all of it are taken as equally likely.
         return np.diag((posterior - shown).clip(0)) / total**2 + np.outer(most, most) / 2
 
+    def _shift_and_spread(self, fitted: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The arms' difference in each column of `fitted`, and its variance.
+
+        Columns that were fitted to the treatment say nothing of what is unlearned, and are taken out of both.
+        """
+        training, width = self.training, self.training.exog.shape[1]
+        values = np.column_stack([training.treatment, fitted])
+        values -= values.mean(axis=0)
+        if training.n_rules:
+            rules = take_columns(training.exog, np.arange(width - training.n_rules, width))
+            rules -= rules.mean(axis=0)
+            values -= rules @ np.linalg.lstsq(rules, values, rcond=1e-8)[0]
+        treatment, fitted = values[:, 0], values[:, 1:]
+        return treatment @ fitted / (treatment @ treatment + 1e-9), fitted.var(axis=0)
+
     def _describe(self) -> str:
+        pairs = zip(self.shares, self.members, strict=True)
         used = sorted(
-            (pair for pair in zip(self.shares, self.members, strict=True) if pair[0] >= 0.005), reverse=True
+            ((share, name) for share, name in pairs if share >= 0.005 and name != SECOND_STAGE), reverse=True
         )
-        return used[0][1] if len(used) == 1 else ", ".join(f"{name} {share:.0%}" for share, name in used)
+        stack = used[0][1] if len(used) == 1 else ", ".join(f"{name} {share:.0%}" for share, name in used)
+        return stack + f", then {SECOND_STAGE}" * (SECOND_STAGE in self.members)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, lsqr
 
-from causalmatch.contracts import BoolArray, FloatArray
+from causalmatch.contracts import BoolArray, FloatArray, IntArray
 from causalmatch.data.blocks import take_rows
 from causalmatch.data.scaling import Scaler
 from causalmatch.learners.training import Training
@@ -33,11 +33,16 @@ class LinearModel:
         return self.scaler.shift(exog) @ self.slopes + self.intercepts
 
 
+def affordable_rows(training: Training, among: BoolArray | None = None) -> IntArray:
+    """As many rows as conjugate gradients can hold in memory and pass over quickly."""
+    probe = take_rows(training.exog, training.subsample(PROBED_ROWS, among))
+    entries = (training.scaler.shift(probe) != 0).sum() / probe.shape[0]
+    return training.subsample(int(min(MOST_ROWS, MOST_ENTRIES / max(entries, 1))), among)
+
+
 def learn_ridge(training: Training, among: BoolArray) -> LinearModel:
     """Fit on nine tenths of the rows in `among`, with the penalty that best predicts the other tenth."""
-    scaler, probe = training.scaler, take_rows(training.exog, training.subsample(PROBED_ROWS, among))
-    entries = (scaler.shift(probe) != 0).sum() / probe.shape[0]
-    rows = training.subsample(int(min(MOST_ROWS, MOST_ENTRIES / max(entries, 1))), among)
+    scaler, rows = training.scaler, affordable_rows(training, among)
     shifted, endog, in_arm = (
         scaler.shift(take_rows(training.exog, rows)),
         training.endog[rows],

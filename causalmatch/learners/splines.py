@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 
 from causalmatch.contracts import BoolArray, FloatArray, IntArray
-from causalmatch.data.blocks import dense
+from causalmatch.data.blocks import dense, map_taken
 from causalmatch.learners.spline_search import (
     HINGE_UP,
     LINE,
@@ -35,6 +35,8 @@ MOST_TERMS = 80
 MOST_FACTORS = 3
 ROUNDS = 12
 SHORTLIST = 40
+# Among wide covariates, this many columns are screened in pairs on this many rows, and the best pairs are kept.
+PAIRED_COLUMNS, PAIRED_ROWS, MOST_PAIRS = 1024, 3000, 4
 # Against outcomes of variance 1. It keeps the search from chasing rounding errors.
 LEAST_NOISE = 1e-6
 # On the scale of the deviance. Columns and knots cost more as there are more to choose from.
@@ -80,6 +82,7 @@ class SplineModel:
 
     standardizer: Standardizer
     knots: FloatArray
+    starts: IntArray
     terms: list[Term]
     ranges: FloatArray
     coefficients: FloatArray
@@ -95,13 +98,28 @@ class SplineModel:
             predicted += np.outer(coefficient * values.clip(low, high), arms)
         return predicted.clip(*self.limits)
 
+    @property
+    def nonlinear(self) -> list[int]:
+        """The positions of the terms that are more than a constant or one column as it is."""
+        n_cells = np.diff(self.starts)
+        return [
+            index
+            for index, term in enumerate(self.terms)
+            if len(term) > 1 or any(kind != LINE and n_cells[column] > 2 for column, kind, _ in term)
+        ]
+
+    def term_values(self, exog: Any, indices: list[int]) -> FloatArray:
+        """Some of the terms for a block of untreated rows, shape (rows, terms)."""
+        features = self.standardizer.features(dense(exog[:, self.standardizer.columns]), 0)
+        return np.column_stack(
+            [_evaluate(self.terms[i], features, self.knots).clip(*self.ranges[i]) for i in indices]
+        )
+
 
 def learn_splines(training: Training, among: BoolArray) -> SplineModel:
     """Choose and fit the terms on the rows in `among`."""
     rows = training.subsample(MOST_ROWS, among)
-    columns, values = promising_columns(
-        training.exog, training.scaler, rows, training.endog[rows], MOST_COLUMNS
-    )
+    columns, values = _screened(training, rows)
     order, signs = canonical_order(values)
     columns, values, endog = columns[order], values[:, order], training.endog[rows]
     factor = signs * training.scaler.factor[columns]
@@ -117,7 +135,39 @@ def learn_splines(training: Training, among: BoolArray) -> SplineModel:
     ranges[[not any(each.column for each in term) for term in terms]] = 1
     limits = float(endog.min()), float(endog.max())
     coefficients = np.linalg.solve(design @ design.T, design @ endog)
-    return SplineModel(standardizer, search.bins.tops, terms, ranges, coefficients, limits)
+    return SplineModel(
+        standardizer, search.bins.tops, search.bins.starts, terms, ranges, coefficients, limits
+    )
+
+
+def _screened(training: Training, rows: IntArray) -> tuple[IntArray, FloatArray]:
+    """The columns that follow the outcome best, alone or in a pair, and their values in `rows`."""
+    exog, scaler, endog = training.exog, training.scaler, training.endog
+    columns, values = promising_columns(exog, scaler, rows, endog[rows], MOST_COLUMNS)
+    if np.count_nonzero(scaler.factor) <= MOST_COLUMNS:
+        return columns, values
+    among = np.zeros(len(endog), bool)
+    among[rows] = True
+    some = training.subsample(PAIRED_ROWS, among)
+    paired, entries = promising_columns(exog, scaler, some, endog[some], PAIRED_COLUMNS)
+    further = np.setdiff1d(paired[_interacting(entries - scaler.origin[paired], endog[some])], columns)
+    blocks = map_taken(lambda block: dense(block[:, further]), exog, rows)
+    return np.append(columns, further), np.hstack([values, np.vstack(list(blocks))])
+
+
+def _interacting(centred: FloatArray, endog: FloatArray) -> IntArray:
+    """The columns of the few pairs whose signs' product follows the outcome beyond chance."""
+    # A column that is seldom off its median would be judged on a row or two.
+    common = np.flatnonzero(np.mean(centred != 0, axis=0) > 1 / 4)
+    signs, endog = np.sign(centred[:, common]), endog - endog.mean()
+    signs -= signs.mean(axis=0)
+    signs /= np.linalg.norm(signs, axis=0).clip(1e-9)
+    squared_z = (
+        np.triu(np.square(signs.T @ (signs * endog[:, None])), 1) * len(endog) / (endog.var() + LEAST_NOISE)
+    )
+    [significant] = np.nonzero(squared_z.ravel() > 4 * np.log(1 + len(common)))
+    best = significant[strongest(squared_z.ravel()[significant], MOST_PAIRS)]
+    return common[np.ravel(np.divmod(best, max(len(common), 1)))]
 
 
 def _evaluate(term: Term, features: FloatArray, knots: FloatArray) -> FloatArray:

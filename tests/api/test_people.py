@@ -161,7 +161,7 @@ def test_a_process_ignores_all_outcomes_of_the_person_that_it_predicts(kind, lin
 
 def test_folds_keep_people_whole():
     sample = sample_of(panel())
-    training = fit_blend("boosting", sample).members["boosting"]
+    training = fit_blend("boosting", Training.from_sample(sample)).members["boosting"]
     assert (pd.Series(training.folds).groupby(sample.unit).nunique() == 1).all()
     assert np.ptp(pd.Series(sample.unit).groupby(training.folds).nunique()) <= 1
 

@@ -158,10 +158,10 @@ def _judge(levels: FloatArray, counts: FloatArray, masses: FloatArray, found: Fl
         low, high = low + lower, high - (not lower)
     total -= masses[order[0]] * (levels[order[0]] == centre)
     passed, reach, previous, cut, wide_cut = 0.0, 0.0, 0.0, np.inf, np.inf
-    for at in order:
-        deviation = abs(levels[at] - centre)
+    for nearest in order:
+        deviation = abs(levels[nearest] - centre)
         if passed < 0.75 * total:
-            passed, reach = passed + masses[at] * (deviation > 0), deviation
+            passed, reach = passed + masses[nearest] * (deviation > 0), deviation
         elif deviation > SLACK * max(FENCE * reach, GAP * previous):
             cut = min(cut, (previous + deviation) / 2)
             if deviation > SLACK * GAP_IN_LONG_TAIL * previous:

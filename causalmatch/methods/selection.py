@@ -14,6 +14,7 @@ import pandas as pd
 from scipy import optimize, sparse
 
 from causalmatch.contracts import BoolArray, FloatArray, IntArray
+from causalmatch.exceptions import DataError
 
 CORE, WIDER_CORE, MOST_NODES, FEW_LIMITS = 200, 1000, 500, 40
 CANDIDATES, MOST_MOVES = 32, 5000
@@ -85,7 +86,14 @@ class SelectionProblem:
 
     def _relax(self, tie_break: float) -> Any:
         rules = self.limits, np.zeros(len(self.limits)), self._ties, np.zeros(self._ties.shape[0])
-        return optimize.linprog(tie_break * self.costs - 1, *rules, bounds=(0, 1))
+        # Choosing nothing is allowed, so a solution exists. The simplex method can still stall among near ties.
+        for method in "highs-ds", "highs-ipm":
+            found = optimize.linprog(tie_break * self.costs - 1, *rules, bounds=(0, 1), method=method)
+            if found.success:
+                return found
+        raise DataError(
+            f"Cardinality matching's solver gave up ({found.message}). Try another rng, or tolerance."
+        )
 
     def _rounded(self, shares: FloatArray) -> BoolArray:
         """The items with the largest shares, as many of each kind as the shares add up to."""

@@ -144,6 +144,18 @@ def test_cardinality_keeps_to_its_tolerance(options):
     assert np.array_equal(counts[0], counts[1])
 
 
+def test_cardinality_survives_a_stalled_simplex(monkeypatch):
+    expected, solve = design_of(method="cardinality").sample_sizes(), optimize.linprog
+
+    def stalling(*problem, method, **settings):
+        return solve(
+            *problem, method=method, **settings, options={"maxiter": 0} if method == "highs-ds" else None
+        )
+
+    monkeypatch.setattr(optimize, "linprog", stalling)
+    assert design_of(method="cardinality").sample_sizes().equals(expected)
+
+
 @pytest.mark.parametrize("method", ["cardinality", "entropy"])
 def test_infeasible_balance_names_the_columns(method):
     with pytest.raises(cm.DataError, match="'far'") as error:

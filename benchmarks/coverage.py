@@ -1,6 +1,7 @@
 """How often 95% intervals hold the population effect.
 
 python -m benchmarks.coverage --draws 300
+python -m benchmarks.coverage --designs hard-data blind --estimands ate att --draws 100
 python -m benchmarks.coverage --designs reuters hcmnist --draws 50 --data FOLDER
 """
 
@@ -8,7 +9,7 @@ import argparse
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,10 +19,14 @@ from joblib import Parallel, delayed
 
 import causalmatch as cm
 from benchmarks import datasets
+from benchmarks.blind_designs import BLIND
 from benchmarks.designs import SIMULATIONS, SMOOTH, population_effects
+from benchmarks.hard_designs import HARD_DATA
 
 ESTIMANDS = ("ate", "att", "atc")
 DATA_DESIGNS = ("reuters", "hcmnist", "acic")
+TABLES = HARD_DATA | BLIND
+GROUPS = {"hard-data": HARD_DATA, "blind": BLIND}
 
 
 @dataclass
@@ -46,10 +51,25 @@ class UncheckedDesign(cm.Design):
         return SimpleNamespace(fails=False)
 
 
+@cache
+def pooled_effects(name: str) -> dict[str, float]:
+    """The ATE, ATT and ATC of one of `TABLES`, averaged over draws of 200,000 rows in all."""
+    rng, totals = np.random.default_rng(0), np.zeros((3, 2))
+    while totals[0, 1] < 200_000:
+        *_, effects, chance = TABLES[name](rng)
+        weights = np.array([np.ones_like(chance), chance, 1 - chance])
+        totals += np.column_stack([weights @ effects, weights.sum(axis=1)])
+        if np.ptp(effects) == 0:
+            break
+    return dict(zip(ESTIMANDS, totals[:, 0] / totals[:, 1], strict=True))
+
+
 def study(name: str, index: int, seed: int, folder: Path | None) -> tuple[tuple, dict[str, float]]:
     """One draw's outcome, covariates and treatment, and its true effects."""
+    rng = np.random.default_rng([seed, index, *name.encode()])
+    if name in TABLES:
+        return TABLES[name](rng)[:3], pooled_effects(name)
     if name in SIMULATIONS:
-        rng = np.random.default_rng([seed, index, *name.encode()])
         return SIMULATIONS[name].draw(rng), population_effects(SIMULATIONS[name])
     settings = {"gamma": 1.0} if name == "hcmnist" else {}
     draw = datasets.DATASETS[name](folder, index, **settings)
@@ -100,7 +120,9 @@ def summarise(records: list[dict]) -> pd.DataFrame:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--designs", nargs="+", default=list(SMOOTH), choices=[*SIMULATIONS, *DATA_DESIGNS])
+    parser.add_argument(
+        "--designs", nargs="+", default=list(SMOOTH), choices=[*SIMULATIONS, *TABLES, *GROUPS, *DATA_DESIGNS]
+    )
     parser.add_argument("--estimands", nargs="+", default=ESTIMANDS, choices=ESTIMANDS)
     parser.add_argument("--outcome-model", default="auto")
     parser.add_argument("--draws", type=int, default=300)
@@ -110,7 +132,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.data is None and set(options.designs) & set(DATA_DESIGNS):
         parser.error(f"{', '.join(DATA_DESIGNS)} need --data")
-    for position, name in enumerate(options.designs):
+    for position, name in enumerate(each for group in options.designs for each in GROUPS.get(group, [group])):
         run = partial(
             run_draw,
             name=name,

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from scipy import sparse, stats
 from scipy.special import expit
 
 
@@ -66,12 +67,35 @@ def embedding_beside_age(rng, *, declared):
     return study(rng, exog, age**2 - 1, 2 * (age**2 - 1), limits=(0.2, 0.85))
 
 
-def hidden_rule(rng, *, rule):
-    """A rule on two of 150 columns raises both the chance of treatment and the outcome."""
-    x = rng.normal(size=(1000, 150))
+def curve_in_embedding(rng):
+    """One hidden trait of an embedding confounds along a line, another along a U, and so does the table."""
+    traits, table = rng.normal(size=(800, 10)), pd.DataFrame(rng.normal(size=(800, 3)), columns=list("abc"))
+    text, flag = traits @ rng.normal(size=(10, 400)) + 2 * rng.normal(size=(800, 400)), rng.random(800) < 0.3
+    line, curve, a = traits[:, 0], traits[:, 1] ** 2, table["a"].to_numpy()
+    logit = 0.6 * line + 0.5 * (curve - 1).clip(max=3) + flag - 0.3 + 0.4 * a
+    return study(rng, {"table": table.assign(flag=flag), "text": text}, logit, line + curve + 2 * flag + a)
+
+
+def many_words(rng):
+    """As many words as documents. Each has a small slope, the same for treatment and outcome."""
+    topics, ranks = rng.integers(1000, size=(30, 100)), (100 ** rng.random((1000, 30))).astype(int) - 1
+    words = topics[rng.integers(30, size=(1000, 1)), ranks].ravel()
+    counts = sparse.csr_array((np.ones(len(words)), (np.arange(len(words)) // 30, words)), (1000, 1000))
+    score = stats.zscore(counts @ rng.normal(size=1000))
+    return study(rng, counts, 0.7 * score - 1, score)
+
+
+def hidden_rule(rng, *, rule, slopes):
+    """A rule on two of 150 columns raises both the chance of treatment and the outcome. All may have small slopes."""
+    x = rng.normal(size=(800, 150))
     first, second = x[:, rng.choice(150, 2, replace=False)].T
     met = rule(first, second)
-    return study(rng, x, 1.5 * (met - met.mean()), 2 * met + 0.3 * (first + second))
+    return study(
+        rng,
+        x,
+        1.5 * (met - met.mean()),
+        2 * met + 0.3 * (first + second) + slopes * x @ rng.choice([-1, 1], 150),
+    )
 
 
 HARD_DATA = {
@@ -87,6 +111,8 @@ HARD_DATA = {
     "crossed-factors": surgeons,
     "embedding": partial(embedding_beside_age, declared=False),
     "embedding-as-block": partial(embedding_beside_age, declared=True),
-    "rule-both": partial(hidden_rule, rule=lambda a, b: (a > 0) & (b > 0)),
-    "rule-either": partial(hidden_rule, rule=lambda a, b: (a > 0) != (b > 0)),
+    "curve-in-embedding": curve_in_embedding,
+    "many-words": many_words,
+    "rule-both": partial(hidden_rule, rule=lambda a, b: (a > 0) & (b > 0), slopes=0.1),
+    "rule-either": partial(hidden_rule, rule=lambda a, b: (a > 0) != (b > 0), slopes=0),
 }

@@ -49,7 +49,8 @@ def predict_outcomes(fit: Fit, exog: Any) -> pd.DataFrame:
         outcomes = np.concatenate(
             list(map_blocks(predict, matrix, width=matrix.shape[1], label="Predicting"))
         )
-    return pd.DataFrame(outcomes, exog.index if is_labelled(exog) else None, list(ARMS))
+    parts = [exog[name] for name in cohort.covariates.blocks] or [exog]
+    return pd.DataFrame(outcomes, next((part.index for part in parts if is_labelled(part)), None), list(ARMS))
 
 
 def measure_seed_spread(fit: Fit, *, n_seeds: int, n_bits: int | Sequence[int] | None) -> SeedSpread:

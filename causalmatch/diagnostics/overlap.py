@@ -191,7 +191,11 @@ def _held_out_logit(
     scores -= scores[sampled].mean(axis=0)
     # The upper bounds keep the logit finite where the arms are separated.
     mix = _fit_logit(scores[sampled], treated, 0.0, [(LEAST_LINEAR_SLOPE, 2), (0, 2), (0, 2)])
-    return group_means(mix[0] + scores @ mix[1:], shuffle.pattern) + base - special.logit(treated.mean())
+    # Equal rows share a score. Across the arms of a small cell, that would hand each row its own treatment.
+    cells = 2 * shuffle.pattern + treatment * (
+        np.bincount(shuffle.pattern)[shuffle.pattern] < FEWEST_TO_JUDGE
+    )
+    return group_means(mix[0] + scores @ mix[1:], cells) + base - special.logit(treated.mean())
 
 
 def _fit_scores(

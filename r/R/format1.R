@@ -8,7 +8,18 @@ format_1_inputs <- function(inputs) {
   inputs <- change_frames(inputs, change_columns, used_columns(inputs), by_storage)
   inputs$model$columns <- by_storage(inputs$model$columns)
   inputs$options <- change_columns(by_storage(inputs$options), "caliper", each_vector, as.double, "difftime")
+  inputs$options$representation <- with_plain_scales(inputs$options$representation)
   inputs
+}
+
+# RHPT made no copies of the columns that far values rule.
+with_plain_scales <- function(representation) {
+  if (identical(representation, "rhpt")) representation <- representation_spec("rhpt")
+  if (inherits(representation, "causalmatch_spec") && representation$.part == "representation") {
+    if (representation$name == "rhpt") representation$settings$robust <- FALSE
+    representation$settings[["on"]] <- with_plain_scales(representation$settings[["on"]])
+  }
+  representation
 }
 
 used_columns <- function(inputs) {

@@ -76,6 +76,16 @@ test_that("objects saved in format 1 still open", {
   expect_identical(dim(matched_data(saved$fit)), c(sum(weights(saved$fit) > 0), 13L))
 })
 
+test_that("format 1 keeps its matches on a column with a far value", {
+  # Written by 0.1.0. Never write it again.
+  saved <- readRDS(test_path("format-1-far-values.rds"))
+  for (design in saved) {
+    plain <- coef(lm(y ~ treat, design$inputs$data, weights = weights(design)))[["treat"]]
+    expect_equal(coef(estimate_effect(design, "y", estimator = "difference"))[[1]], plain)
+  }
+  expect_false(isTRUE(all.equal(weights(refit(saved$default)), weights(saved$default))))
+})
+
 test_that("format 1 keeps its weights and its matches, however its data are read today", {
   for (package in c("bit64", "haven", "tibble")) skip_if_not_installed(package)
   # Written by 0.1.0, with that release's own weights, pairs and predictions. Never write it again.

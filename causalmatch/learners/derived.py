@@ -146,9 +146,9 @@ def with_derived(
 
     with one_thread("blas"):
         components = add(principal_components(training))
-        add(TreatmentRules.fit(training))
+        rules = add(TreatmentRules.fit(training))
         add(treatment_index(training, components))
-    return replace(training, n_rules=training.exog.shape[1] - components.stop), derivations
+    return replace(training, rules=rules), derivations
 
 
 def _leading(training: Training, columns: IntArray) -> FloatArray:

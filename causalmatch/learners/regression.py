@@ -211,13 +211,13 @@ class Regression:
     def _shift_and_spread(self, fitted: FloatArray) -> tuple[FloatArray, FloatArray]:
         """The arms' difference in each column of `fitted`, and its variance.
 
-        Columns that were fitted to the treatment say nothing of what is unlearned, and are taken out of both.
+        Rules were picked for driving the treatment, so they say nothing of what wasn't, and are taken out of both.
         """
-        training, width = self.training, self.training.exog.shape[1]
+        training = self.training
         values = np.column_stack([training.treatment, fitted])
         values -= values.mean(axis=0)
-        if training.n_rules:
-            rules = take_columns(training.exog, np.arange(width - training.n_rules, width))
+        if training.rules:
+            rules = take_columns(training.exog, np.array(training.rules))
             rules -= rules.mean(axis=0)
             values -= rules @ np.linalg.lstsq(rules, values, rcond=1e-8)[0]
         treatment, fitted = values[:, 0], values[:, 1:]

@@ -25,8 +25,8 @@ class Training(Shuffle):
         The outcome, less its arm's entry in `centres`, over `scale`.
     limits : two floats
         The range of the predictions: the outcome's two values if it has only two, and otherwise unbounded.
-    n_rules : int
-        How many of the last columns were fitted to the treatment.
+    rules : range
+        The columns that are rules which were found in the treatment.
     """
 
     exog: Matrix
@@ -36,7 +36,7 @@ class Training(Shuffle):
     limits: tuple[float, float]
     scaler: Scaler
     n_jobs: int | None
-    n_rules: int = 0
+    rules: range = range(0)
 
     @classmethod
     def from_sample(cls, sample: Sample, scaler: Scaler | None = None) -> Self:

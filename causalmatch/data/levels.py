@@ -58,16 +58,21 @@ class TreatmentLevels:
 
     @property
     def labels(self) -> list[str]:
-        """The levels as text."""
-        return list(map(str, self.every))
+        """The levels as text. A dose of 0.1 that was stored in single precision, as in Stata, reads "0.1" again."""
+        floats = [level for level in self.every if isinstance(level, float)]
+        short = all(float(np.float32(level)) == level for level in floats)
+        return [str(np.float32(level) if short and level in floats else level) for level in self.every]
 
     def number_of(self, level: object, option: str) -> int:
-        """The position of a level that `option` names."""
-        if np.ndim(level) or level not in self.every:  # type: ignore[arg-type]
-            raise DataError(
-                f"{option}={level!r} is not a level of {self.name!r}, which has {listed(self.every)}."
-            )
-        return self.every.index(level)
+        """The position of a level that `option` names, by its value or by its label."""
+        if not np.ndim(level):  # type: ignore[arg-type]
+            if level in self.every:
+                return self.every.index(level)
+            if str(level) in self.labels:
+                return self.labels.index(str(level))
+        raise DataError(
+            f"{option}={level!r} is not a level of {self.name!r}, which has {listed(self.every)}."
+        )
 
     def encode(self, column: pd.Series) -> IntArray:
         """The position of each row's level."""

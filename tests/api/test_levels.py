@@ -290,3 +290,21 @@ def test_follow_ups_of_one_comparison_are_refused():
     for ask in results.sensitivity, results.seed_spread, lambda: results.design.extend(data, data["drug"]):
         with pytest.raises(ValueError, match="three or more levels"):
             ask()
+
+
+@pytest.mark.parametrize(
+    ("doses", "reference", "labels"),
+    [
+        (np.float32([0.1, 0.2, 0.7]), 0.1, ["0.2", "0.7"]),
+        (pd.cut([1, 2, 3], [0, 1, 2, 3]), "(0, 1]", ["(1, 2]", "(2, 3]"]),
+        (np.arange(3), "0", ["1", "2"]),
+    ],
+)
+def test_a_level_can_be_named_as_the_results_label_it(doses, reference, labels):
+    data = trial()
+    dosed = data.assign(drug=doses[data["drug"].cat.codes.to_numpy()])
+    found = design_of(dosed, reference=reference, method="ipw").estimate("y", estimator="difference").params
+    assert list(found.index) == labels
+    np.testing.assert_allclose(
+        found, design_of(data, method="ipw").estimate("y", estimator="difference").params
+    )

@@ -20,7 +20,7 @@ from causalmatch.methods.score import StratumIntercepts
 from causalmatch.methods.strata import scaled_to_target
 from causalmatch.methods.study import Study
 from causalmatch.parallel import one_thread
-from causalmatch.representations.propensity import ALWAYS_FEW
+from causalmatch.representations.propensity import ALWAYS_FEW, people_by_arm
 
 MOST_COEFFICIENTS = 2000
 MOST_STEPS = 100
@@ -51,7 +51,9 @@ class Multinomial:
     def suits(cohort: Cohort) -> bool:
         """Whether the columns are few enough that a fit in sample won't separate the levels by chance."""
         sizes, width = np.bincount(cohort.arm), cohort.covariates.matrix.shape[1]
-        few = width <= max(1, min(ALWAYS_FEW, 2 * sizes.mean() / 3), sizes.min() / 3)
+        few = width <= max(
+            1, min(ALWAYS_FEW, 2 * sizes.mean() / 3), people_by_arm(cohort.arm, cohort.unit).min() / 3
+        )
         return bool(few and width * (len(sizes) - 1) <= MOST_COEFFICIENTS)
 
     @classmethod

@@ -250,7 +250,12 @@ class Study:
             if self._intercepts.shared.any() and not self._intercepts.shared.all():
                 weights = self._intercepts.shared * (1.0 if weights is None else weights)
         model.fit(
-            matrix, self.treatment, rng=stream(self._options.rng, use), names=names, sample_weight=weights
+            matrix,
+            self.treatment,
+            rng=stream(self._options.rng, use),
+            names=names,
+            sample_weight=weights,
+            unit=self.unit,
         )
         return Score.of(model, matrix)
 

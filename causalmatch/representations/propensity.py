@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import expit, log_expit, ndtri_exp
 
-from causalmatch.contracts import Block, BoolArray, FloatArray, GivenRepresentation, Matrix, Traits
+from causalmatch.contracts import Block, BoolArray, FloatArray, GivenRepresentation, IntArray, Matrix, Traits
 from causalmatch.data.blocks import Sharded, as_accepted, dense, map_rows, stack_rows, take_rows
 from causalmatch.data.scaling import Scaler
 from causalmatch.exceptions import DataError, check_choice, require_memory, spelled
@@ -86,8 +86,12 @@ class Propensity:
         rng: np.random.Generator,
         names: Sequence[str] | None = None,
         sample_weight: FloatArray | None = None,
+        unit: IntArray | None = None,
     ) -> Self:
-        """Fit on covariates of shape (n, p). `names` label the columns in messages about separation."""
+        """Fit on covariates of shape (n, p). `names` label the columns in messages about separation.
+
+        `unit` numbers each row's person from 0, and keeps their rows in one fold.
+        """
         treatment = np.asarray(treatment, dtype=np.bool_)
         refuse_separating_column(exog, treatment, names)
         self.on_: Any = None
@@ -97,13 +101,17 @@ class Propensity:
         self.names_ = [f"x{j + 1}" for j in range(exog.shape[1])] if names is None else list(names)
         self.sample_weight_ = np.ones(len(treatment)) if sample_weight is None else sample_weight
         scaler, weights, probit = Scaler.fit(exog), self.sample_weight_, self.link == "probit"
-        few = _has_few_columns(scaler, treatment)
+        few = _has_few_columns(scaler, treatment, unit)
         self.scorer_: Any
         self._linear: Any
         if self.model is not None:
             self.cross_fitted_ = not (few and scikit_learn.is_logistic(self.model))
-            fit = scikit_learn.cross_fit_classifier if self.cross_fitted_ else scikit_learn.fit_classifier
-            self.scorer_ = fit(self.model, exog, treatment, rng, sample_weight)
+            given = self.model, exog, treatment, rng, sample_weight
+            self.scorer_ = (
+                scikit_learn.cross_fit_classifier(*given, unit)
+                if self.cross_fitted_
+                else scikit_learn.fit_classifier(*given)
+            )
             self._linear = None if self.cross_fitted_ else self.scorer_
         elif self.penalty is None or (few and self.penalty == "auto"):
             self.cross_fitted_, self.scorer_ = (
@@ -117,7 +125,7 @@ class Propensity:
                 f"insist with {spelled('penalty=None', r='penalty = NULL')}."
             )
         else:
-            self.scorer_, self._linear = cross_fitted_ridge(exog, treatment, scaler, weights, rng)
+            self.scorer_, self._linear = cross_fitted_ridge(exog, treatment, scaler, weights, unit, rng)
             self.cross_fitted_ = True
         return self
 
@@ -178,10 +186,14 @@ class Propensity:
         return [sparse.csr_array(part) if sparse.issparse(part) else np.asarray(part) for part in codes]
 
 
-def _has_few_columns(scaler: Scaler, treatment: BoolArray) -> bool:
+def people_by_arm(arm: BoolArray | IntArray, unit: IntArray | None) -> IntArray:
+    """How many people each arm has. A person's further rows do little to keep a fit from separating the arms."""
+    return np.bincount(arm if unit is None else np.unique(np.column_stack([arm, unit]), axis=0)[:, 0])
+
+
+def _has_few_columns(scaler: Scaler, treatment: BoolArray, unit: IntArray | None) -> bool:
     """Whether an in-sample fit can be trusted not to separate the arms by chance."""
-    n_rows, n_treated = len(treatment), int(treatment.sum())
-    limit = max(1, min(ALWAYS_FEW, n_rows / 3), min(n_treated, n_rows - n_treated) / 3)
+    limit = max(1, min(ALWAYS_FEW, len(treatment) / 3), people_by_arm(treatment, unit).min() / 3)
     return bool(np.count_nonzero(scaler.factor) <= min(limit, NEVER_FEW))
 
 

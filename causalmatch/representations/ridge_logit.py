@@ -12,7 +12,7 @@ from causalmatch.data.blocks import dense, take_rows
 from causalmatch.data.randomness import Keys, RowHasher, evenly_spaced
 from causalmatch.data.scaling import Scaler
 from causalmatch.parallel import spans
-from causalmatch.representations.cross_fitting import N_FOLDS, CrossFitted, training_folds
+from causalmatch.representations.cross_fitting import N_FOLDS, CrossFitted, PersonFolds, training_folds
 from causalmatch.representations.logit import LinearLogit
 
 MOST_ROWS_AN_ARM = 50_000
@@ -22,13 +22,19 @@ PRIOR_VARIANCES = 4.0 ** np.arange(-4, 7)
 
 
 def cross_fitted_ridge(
-    exog: Matrix, treatment: BoolArray, scaler: Scaler, weights: FloatArray, rng: np.random.Generator
+    exog: Matrix,
+    treatment: BoolArray,
+    scaler: Scaler,
+    weights: FloatArray,
+    unit: IntArray | None,
+    rng: np.random.Generator,
 ) -> tuple[CrossFitted, LinearLogit]:
     """Ridge logits on five folds of a bounded sample, and their mean. The penalty predicts left-out rows best."""
     hasher = RowHasher.fit(exog, rng)
     keys = hasher.all_keys(exog)
     rows, design = _training_sample(exog, treatment, scaler, keys)
-    treated, counts, folds = treatment[rows], weights[rows], training_folds(keys[rows])
+    treated, counts, people = treatment[rows], weights[rows], PersonFolds.of(keys, unit)
+    folds = training_folds(keys[rows]) if people is None else people.training[rows]
     models = [LogisticRegression(solver="newton-cg", warm_start=True) for _ in range(N_FOLDS)]
 
     def fit_folds(prior_variance: float, tolerance: float) -> FloatArray:
@@ -49,7 +55,7 @@ def cross_fitted_ridge(
     # Full convergence keeps rounding, such as that of other units, from reaching the matches.
     coefficients = fit_folds(best, 1e-11)
     coefficients[:, 0] += _log_odds(treatment, weights) - _log_odds(treated, counts)
-    by_fold = CrossFitted(hasher, [LinearLogit(scaler, fold).logit for fold in coefficients])
+    by_fold = CrossFitted(hasher, [LinearLogit(scaler, fold).logit for fold in coefficients], people)
     return by_fold, LinearLogit(scaler, coefficients.mean(axis=0))
 
 

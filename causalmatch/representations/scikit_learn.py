@@ -16,7 +16,7 @@ from causalmatch.data.blocks import require_local, take_rows
 from causalmatch.data.randomness import RowHasher, row_keys
 from causalmatch.exceptions import DataError, require_memory, spelled
 from causalmatch.learners.scikit_learn import seeded_clone, stays_sparse, stored_copy
-from causalmatch.representations.cross_fitting import N_FOLDS, CrossFitted, training_folds
+from causalmatch.representations.cross_fitting import N_FOLDS, CrossFitted, PersonFolds, training_folds
 
 
 @dataclass
@@ -89,14 +89,20 @@ def fit_classifier(
 
 
 def cross_fit_classifier(
-    model: Any, exog: Matrix, treatment: BoolArray, rng: np.random.Generator, weights: FloatArray | None
+    model: Any,
+    exog: Matrix,
+    treatment: BoolArray,
+    rng: np.random.Generator,
+    weights: FloatArray | None,
+    unit: IntArray | None,
 ) -> CrossFitted:
     """Copies of the classifier, each fitted without one fold."""
     require_local(exog, model_name(model))
     hasher = RowHasher.fit(exog, rng)
     keys = hasher.all_keys(exog)
     order = np.lexsort((treatment, keys))
-    folds = training_folds(keys[order])
+    people = PersonFolds.of(keys, unit)
+    folds = training_folds(keys[order]) if people is None else people.training[order]
     samples = [order[folds != fold] for fold in range(N_FOLDS)]
     if any(len(np.unique(treatment[rows])) < 2 for rows in samples):
         raise DataError(
@@ -104,7 +110,7 @@ def cross_fit_classifier(
             f"{(~treatment).sum():,} control rows: one fold holds a whole arm. Leave model= out."
         )
     return CrossFitted(
-        hasher, [_Fitted.on(model, exog, treatment, rows, rng, weights).logit for rows in samples]
+        hasher, [_Fitted.on(model, exog, treatment, rows, rng, weights).logit for rows in samples], people
     )
 
 

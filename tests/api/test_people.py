@@ -9,7 +9,7 @@ import pytest
 import statsmodels.api as sm
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sklearn.neighbors import KNeighborsRegressor
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
 import causalmatch as cm
 from causalmatch.api.models import report_of
@@ -18,6 +18,7 @@ from causalmatch.learners.blend import fit_blend
 from causalmatch.learners.kernels import Kernel
 from causalmatch.learners.process import ExactProcess, LandmarkProcess
 from causalmatch.learners.training import Training
+from causalmatch.representations.cross_fitting import PersonFolds
 from tests.studies import numbers
 
 pytestmark = pytest.mark.filterwarnings("ignore:Only .* remain matched", "ignore:Overlap fails")
@@ -226,3 +227,30 @@ def test_plugins_that_ignore_people_are_refused():
         design_of(panel(), method=Blind(), estimand="att", unit="id")
     with pytest.raises(ValueError, match="can't be clustered by person"):
         design_of(panel(), **RAW).estimate("y", estimator=OwnVariance())
+
+
+@pytest.mark.parametrize(
+    ("width", "representation"), [(5, KNeighborsClassifier(3)), (60, "auto"), (150, "auto")]
+)
+def test_a_score_cannot_read_a_random_treatment_off_a_persons_other_rows(width, representation):
+    rng, person = np.random.default_rng(0), np.repeat(np.arange(120), 4)
+    exog = rng.normal(size=(120, width))[person] + 0.05 * rng.normal(size=(480, width))
+    treated, order = (rng.random(120) < 0.5)[person], rng.permutation(480)
+
+    def scores(rows):
+        options = {"unit": person[rows], "method": "ipw", "representation": representation}
+        return cm.Design(exog[rows], treated[rows], **options).propensity.to_numpy()
+
+    found = scores(np.arange(480))
+    assert found[treated].mean() - found[~treated].mean() < 0.15
+    np.testing.assert_allclose(scores(order), found[order], atol=1e-8)
+
+
+def test_folds_of_a_score_hold_whole_people_and_score_no_rare_row_that_they_saw():
+    person = np.repeat(np.arange(40), 3)
+    keys = np.random.default_rng(0).integers(2**64, size=120, dtype=np.uint64)
+    keys[3], keys[60::3] = keys[0], keys[60]
+    folds, rare = PersonFolds.of(keys, person), keys != keys[60]
+    assert (pd.Series(folds.training).groupby(person).nunique()[2:] == 1).all()
+    assert set(folds.training[~rare]) == set(range(5))
+    np.testing.assert_array_equal(folds.of_keys(keys)[rare], folds.training[rare])

@@ -24,6 +24,8 @@ FENCE = 6.0
 GAP, GAP_IN_LONG_TAIL = 3.0, 30.0
 # How much values that are cut off, and those of a long tail, must inflate the spread to matter.
 CUT_OFF_INFLATION, TAIL_INFLATION = 1.1, 2.0
+# More values than this beyond a gap are a second mode, as in topic shares.
+STRAY_SHARE = 0.05
 KNOTS = np.linspace(-3, 3, 25)
 # Whole numbers meet these ratios exactly, and must fall on the same side in any units.
 SLACK = 1 + 1e-9
@@ -36,6 +38,7 @@ class Copy:
     Attributes
     ----------
     count, farthest : how many far values the column has, and the most extreme
+    is_stray : whether it replaces a few values, cut off from a column which is mostly off its median
     knots, scores : if there are any, the copy interpolates between them
     """
 
@@ -44,6 +47,7 @@ class Copy:
     cut: float
     count: int
     farthest: float
+    is_stray: bool = False
     knots: FloatArray | None = None
     scores: FloatArray | None = None
 
@@ -64,13 +68,13 @@ class Outliers:
 
     @classmethod
     def find(cls, matrix: Matrix, *, n_jobs: int | None = 1) -> Self:
-        """Search every column but those of wide blocks."""
+        """Search every column. Long tails and rare counts are the nature of a wide block, and get no copy there."""
         copies, start = [], 0
         for width, found in map_columns(_band_copies, matrix, n_jobs=n_jobs):
             copies += [replace(copy, column=start + copy.column) for copy in found]
             start += width
         in_table = table_columns(matrix)
-        return cls([copy for copy in copies if in_table[copy.column]])
+        return cls([copy for copy in copies if in_table[copy.column] or copy.is_stray])
 
     def copy_block(self, block: Block) -> Block:
         """The copies, for a block of rows."""
@@ -105,10 +109,14 @@ def _band_copies(band: Any) -> tuple[int, list[Copy]]:
     for column in np.flatnonzero(found[:, 0]).tolist():
         count, centre, cut, farthest, long_tail = found[column]
         copy = Copy(column, centre, cut, int(count), farthest)
-        copies += [copy] * int(cut < np.inf)
+        values = nonzero[ends[column] : ends[column + 1]]
+        values = np.append(values, np.zeros(band.shape[0] - len(values)))
+        if cut < np.inf:
+            is_stray = (
+                np.mean(values == centre) < 1 / 2 and np.mean(np.abs(values - centre) > cut) < STRAY_SHARE
+            )
+            copies.append(replace(copy, is_stray=bool(is_stray)))
         if long_tail:
-            values = nonzero[ends[column] : ends[column + 1]]
-            values = np.append(values, np.zeros(band.shape[0] - len(values)))
             knots, scores = _normal_scores(np.sort(values[np.abs(values - centre) <= cut]))
             copies.append(replace(copy, knots=knots, scores=scores))
     return band.shape[1], copies

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from causalmatch.compiled import compiled
-from causalmatch.contracts import Block, FloatArray, IntArray, Matrix
+from causalmatch.contracts import Block, BoolArray, FloatArray, IntArray, Matrix
 from causalmatch.data.blocks import dense, map_columns
 from causalmatch.data.layout import Layout, layout_of
 from causalmatch.exceptions import DataError, check_choice
@@ -18,6 +18,8 @@ Scale: TypeAlias = Literal["auto", "sd"] | None
 
 # A column whose values differ by less than this share of their size differs by rounding alone.
 ROUNDING = 1e-14
+# A block's columns don't share one unit if the largest SD is this many times their lower quartile.
+MIXED_UNITS = 30
 
 
 def check_scale(scale: object) -> None:
@@ -67,7 +69,9 @@ class Scaler:
         divisor = sd if scale == "sd" else np.maximum(np.maximum(sd, least), deviation / 2)
         factor = np.divide(1, divisor, out=np.zeros_like(sd), where=sd > ROUNDING * np.abs(median))
         if (layout := layout_of(matrix)) is not None:
-            factor = _by_block(factor, sd, off_median, layout, whole=scale == "auto")
+            if scale == "auto":
+                factor = _as_wholes(factor, sd, off_median, layout, (factor > 0) & (least == 0))
+            factor = _by_block(factor, sd, layout)
         return cls(median, factor, -excess * factor, (sd * factor) ** 2, np.zeros_like(sd))
 
     def shift(self, block: Block) -> Block:
@@ -107,17 +111,25 @@ def sorted_entries(band: Any) -> tuple[FloatArray, IntArray]:
     return nonzero, ends.astype(np.int64)
 
 
-def _by_block(
-    factor: FloatArray, sd: FloatArray, off_median: FloatArray, layout: Layout, *, whole: bool
+def _as_wholes(
+    factor: FloatArray, sd: FloatArray, off_median: FloatArray, layout: Layout, among: BoolArray
 ) -> FloatArray:
-    """Give each block its say. That of the widest table, or else of the narrowest block, stays as it is."""
-    factor, totals = factor.copy(), np.zeros(len(layout.blocks))
+    """One factor for each embedding. Scaling its columns one by one would flatten its spectrum."""
+    factor = factor.copy()
     for number, block in enumerate(layout.blocks):
-        columns = np.flatnonzero((layout.of_column == number) & (factor > 0))
-        # Scaling an embedding's columns one by one would flatten its spectrum. Counts and pixels have no such.
-        if whole and not block.is_table and 2 * off_median[columns].sum() > len(columns):
+        columns = np.flatnonzero((layout.of_column == number) & among)
+        # Counts and pixels have no such spectrum, and nor has a table that came as a matrix.
+        if block.is_table or 2 * off_median[columns].sum() <= len(columns):
+            continue
+        if sd[columns].max() < MIXED_UNITS * np.quantile(sd[columns], 1 / 4):
             factor[columns] = 1 / np.sqrt(np.mean(np.square(sd[columns])))
-        totals[number] = np.sum(np.square(sd[columns] * factor[columns])) / block.weight
+    return factor
+
+
+def _by_block(factor: FloatArray, sd: FloatArray, layout: Layout) -> FloatArray:
+    """Give each block its say. That of the widest table, or else of the narrowest block, stays as it is."""
+    totals = np.bincount(layout.of_column, np.square(sd * factor), len(layout.blocks))
+    totals /= [block.weight for block in layout.blocks]
     tables = totals[[block.is_table for block in layout.blocks]]
     unit = tables.max(initial=0) or totals[totals > 0].min(initial=np.inf)
     return (

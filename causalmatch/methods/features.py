@@ -83,7 +83,8 @@ class Features:
         *,
         shapes: bool = True,
     ) -> None:
-        matrix = Outliers.find(matrix, n_jobs=n_jobs).widen(matrix)
+        outliers = Outliers.find(matrix, n_jobs=n_jobs)
+        matrix = outliers.widen(matrix)
         shares = np.array([sample_weight * ~treatment, sample_weight * treatment, target, sample_weight])
         shares /= shares.sum(axis=1, keepdims=True)
         sizes = 1 / np.square(shares[:2]).sum(axis=1)
@@ -94,7 +95,7 @@ class Features:
         table = table[(table["kind"] == LINEAR) | shapes]
         parts = [table[np.argsort(table["kind"], kind="stable")]]
         if (layout := layout_of(matrix)) is not None:
-            parts = _by_block(parts[0], layout, Scaler.fit(matrix, n_jobs=n_jobs))
+            parts = _by_block(parts[0], layout, outliers.scaler(matrix, n_jobs=n_jobs))
         # Each block has a prior and a tolerance of its own, so a wide one loosens no other's balance.
         self._parts, self._size = [_choose(part, sizes) for part in parts], sizes.min()
         table = np.concatenate([part for part, _ in self._parts])

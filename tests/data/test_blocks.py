@@ -162,3 +162,15 @@ def test_the_energy_test_agrees_with_permutations():
     assert energy_test(points @ points.T, treatment, np.ones(200)) == pytest.approx(
         permuted, rel=0.25, abs=0.005
     )
+
+
+@pytest.mark.parametrize(("cell", "unit"), [(9999999, 1), (300, 1), (0, 1e4)])
+def test_one_column_does_not_drown_a_wide_block(cell, unit):
+    rng = np.random.default_rng(0)
+    table, wide = rng.normal(size=(400, 1)), rng.normal(size=(400, 30))
+    treatment = rng.random(400) < 1 / (1 + np.exp(-wide[:, 1]))
+    wide[5, 0] = cell
+    wide[:, 0] *= unit
+    design = cm.Design({"table": table, "wide": wide}, treatment)
+    assert abs(design.balance(block="wide").loc["wide[x2]", "smd_after"]) < 0.1
+    assert (f"'wide[x1]' has {cell}" in " ".join(str(design.summary()).split())) == bool(cell)

@@ -115,6 +115,11 @@ def _score(report: DesignReport) -> dict[str, Any]:
 def _several_levels(report: ArmsReport) -> dict[str, Any]:
     focal = report.weighted.focal
     return {
+        **(
+            {"distance": report.weighted.propensity, "distance_used": True}
+            if report.weighted.has_score
+            else {}
+        ),
         "treat": pd.Categorical.from_codes(report.weighted.cohort.arm, pd.Index(report.labels)),
         "focal": None if focal is None else report.labels[focal],
         "worst": report.distinct_balance,

@@ -98,8 +98,9 @@ A list of class \code{causalmatch_design}. \code{treat}, \code{covs}, \code{weig
 \item{s.weights}{The survey weights of those rows, if there are any.}
 \item{estimand}{\code{"ATE"}, \code{"ATT"}, \code{"ATC"} or \code{"ATO"}.}
 \item{distance}{The propensity score of those rows, as a probability: the one that the design used, or else a logit
-  that has no part in it. It is absent for three or more levels, where a covariate parts the arms, and in objects
-  saved without it, which \code{refit} completes.}
+  that has no part in it. It is absent where a covariate parts the arms, and in objects saved without it, which
+  \code{refit} completes. Of three or more levels, only weights from a multinomial logit have it, as the chance of
+  the row's own level.}
 \item{distance_coefficients}{The coefficients of the score's model, if it has any. A factor's first level has 0.}
 \item{balance}{Standardised differences, means, variance ratios and eCDF distances, before and after matching.}
 \item{sizes}{Counts and effective sample sizes of each arm.}

@@ -42,6 +42,8 @@ test_that("three levels give Python's contrasts and covariance", {
   expect_named(coef(fit), c("low", "high"))
   expect_equal(design$treat, panel$dose)
   expect_equal(design$focal, "high")
+  expect_equal(matched_data(design)$distance, unlist(in_python(data = panel, "cm.Design.from_formula(
+    'dose ~ age + score', data, reference='none', method='ipw').matched_data()['propensity'].tolist()")))
   expect_equal(fit$pairwise["high vs low", "coef"], unname(diff(coef(fit))))
   expect_equal(confint(restored(fit), level = 0.5), confint(fit, level = 0.5))
   expect_equal(glance(fit)$n.treated, sum(panel$dose != "none"))

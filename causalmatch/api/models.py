@@ -208,7 +208,9 @@ class Design:
     @property
     def propensity_model(self) -> Propensity | None:
         """The fitted model behind `propensity`, with its coefficients in `params`. None for your own scores."""
-        return self._two_arms("Each level has a score of its own, so there is no one model.").score.model
+        return self._two_arms(
+            "Their coefficients aren't kept, but design.propensity has each level's chances."
+        ).score.model
 
     @within_memory
     def pairs(self, *, columns: Any = None) -> pd.DataFrame:

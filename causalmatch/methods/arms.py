@@ -106,7 +106,13 @@ class WeightedArms:
                 )
 
         levels = [level for level in range(arm.max() + 1) if level != focal]
-        parts = tuple(_contrast(cohort, options, level, focal, kept, components) for level in levels)
+        each = [components() for _ in levels]
+        if focal is None:
+            each = _with_joint_score(cohort, kept, each)
+        parts = tuple(
+            _contrast(cohort, options, level, focal, kept, own)
+            for level, own in zip(levels, each, strict=True)
+        )
         while (gone := in_target & np.any([_lacks_match(part) for part in parts], axis=0)).any():
             for part in parts:
                 reasons = {reason for by_reason in part.weighted.losses.values() for reason in by_reason}
@@ -236,6 +242,28 @@ def _is_plain_logit(model: Propensity) -> bool:
     return model.on is None and model.model is None and model.link != "probit" and model.penalty != "ridge"
 
 
+def _with_joint_score(
+    cohort: Cohort, kept: BoolArray, each: list[tuple[Component, Component]]
+) -> list[tuple[Component, Component]]:
+    """Each level's method and representation, with its chance under one multinomial logit in place of a plain logit."""
+    model = each[0][1].instance
+    if not (
+        isinstance(model, Propensity)
+        and _is_plain_logit(model)
+        and Multinomial.suits(shared := cohort.subset(kept))
+    ):
+        return each
+    # A score to match on encodes new rows too, which have no intercepts.
+    score = Multinomial.fit(
+        shared, shared.sample_weight if model.weighted else np.ones(kept.sum()), by_stratum=False
+    )
+    score.warn_of_separation(cohort.levels.labels)
+    return [
+        (method, replace(used, instance=score.score_of(level, model)))
+        for level, (method, used) in enumerate(each)
+    ]
+
+
 def _by_multinomial(
     cohort: Cohort,
     rows: BoolArray,
@@ -267,7 +295,7 @@ def _contrast(
     level: int,
     focal: int | None,
     kept: BoolArray,
-    components: Components,
+    components: tuple[Component, Component],
 ) -> Contrast:
     rows = kept if focal is None else kept & np.isin(cohort.arm, (level, focal))
     own = cohort.with_arms(cohort.arm == (level if focal is None else focal)).subset(rows)
@@ -275,7 +303,7 @@ def _contrast(
         options, estimand="ate" if focal is None else "att", caliper=_calipers(cohort, rows, options)
     )
     with naming_arms(cohort, level, focal):
-        return Contrast(level, rows, int(focal is None), WeightedStudy.of(own, options, *components()))
+        return Contrast(level, rows, int(focal is None), WeightedStudy.of(own, options, *components))
 
 
 def _calipers(cohort: Cohort, rows: BoolArray, options: DesignOptions) -> dict | None:

@@ -1,5 +1,6 @@
 """The generalised propensity score of a treatment with several levels (Imbens 2000), and the weights from it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, Self
@@ -9,7 +10,17 @@ import pandas as pd
 from scipy import linalg
 from scipy.special import log_softmax, logsumexp
 
-from causalmatch.contracts import ArmTerms, Block, Estimand, FloatArray, IntArray, Sample, Weighting
+from causalmatch.contracts import (
+    ArmTerms,
+    Block,
+    BoolArray,
+    Estimand,
+    FloatArray,
+    IntArray,
+    Matrix,
+    Sample,
+    Weighting,
+)
 from causalmatch.data.blocks import dense, sum_blocks
 from causalmatch.data.cohort import Cohort
 from causalmatch.data.frames import listed
@@ -20,7 +31,7 @@ from causalmatch.methods.score import StratumIntercepts
 from causalmatch.methods.strata import scaled_to_target
 from causalmatch.methods.study import Study
 from causalmatch.parallel import one_thread
-from causalmatch.representations.propensity import ALWAYS_FEW, people_by_arm
+from causalmatch.representations.propensity import ALWAYS_FEW, Propensity, people_by_arm
 
 MOST_COEFFICIENTS = 2000
 MOST_STEPS = 100
@@ -57,10 +68,10 @@ class Multinomial:
         return bool(few and width * (len(sizes) - 1) <= MOST_COEFFICIENTS)
 
     @classmethod
-    def fit(cls, cohort: Cohort, weights: FloatArray) -> Self:
-        """Newton's method. Constant and collinear columns do no harm."""
+    def fit(cls, cohort: Cohort, weights: FloatArray, *, by_stratum: bool = True) -> Self:
+        """Newton's method, with intercepts `by_stratum`. Constant and collinear columns do no harm."""
         matrix, names = cohort.covariates.matrix, list(cohort.covariates.names)
-        if (intercepts := StratumIntercepts.of(cohort)) is not None:
+        if by_stratum and (intercepts := StratumIntercepts.of(cohort)) is not None:
             matrix, names = intercepts.beside(matrix), [*names, *intercepts.names]
         columns = Columns.scaled(matrix, names)
         model = cls(columns, cohort.arm, weights, np.zeros((1 + len(columns), cohort.arm.max())))
@@ -109,6 +120,16 @@ class Multinomial:
                 "weights can stand in for them there. Merge rare levels, or leave those rows out."
             )
 
+    def score_of(self, level: int, asked: Propensity) -> "LevelScore":
+        """One level's chance, to match on, on the scale that was `asked` for."""
+        return LevelScore(
+            as_probability=asked.as_probability or asked.link == "probability",
+            expand=self.columns.expand,
+            coefficients=np.pad(self.coefficients, [(0, 0), (1, 0)]),
+            level=level,
+            description=self.describe(),
+        )
+
     def describe(self) -> str:
         """The model, for a summary."""
         return "survey-weighted " * bool(np.ptp(self.weights)) + "multinomial logit"
@@ -142,6 +163,32 @@ class Multinomial:
 
     def _times(self, coefficients: FloatArray) -> FloatArray:
         return coefficients[0] + self.columns.times(coefficients[1:])
+
+
+@dataclass(kw_only=True)
+class LevelScore(Propensity):
+    """A level's chance under a multinomial logit that is fitted already.
+
+    A logit of its own against the rest would miss that a middle dose is rare at both ends of a covariate.
+    """
+
+    expand: Callable[[Block], Block]
+    coefficients: FloatArray
+    level: int
+    description: str
+
+    def fit(self, exog: Matrix, treatment: BoolArray, **_: Any) -> Self:
+        """Nothing is left to fit."""
+        return self
+
+    def logit(self, block: Block) -> FloatArray:
+        """The log odds of the level against the rest, shape (rows,)."""
+        logs = self.coefficients[0] + self.expand(block) @ self.coefficients[1:]
+        return logs[:, self.level] - logsumexp(np.delete(logs, self.level, axis=1), axis=1)
+
+    def describe(self) -> str:
+        """The model, for a summary."""
+        return self.description + ", as a probability" * self.as_probability
 
 
 @dataclass(frozen=True)

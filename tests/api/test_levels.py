@@ -308,3 +308,16 @@ def test_a_level_can_be_named_as_the_results_label_it(doses, reference, labels):
     np.testing.assert_allclose(
         found, design_of(data, method="ipw").estimate("y", estimator="difference").params
     )
+
+
+def test_each_level_is_matched_on_its_chance_under_a_multinomial_logit():
+    data = trial()
+    chances = sm.MNLogit(data["drug"].cat.codes, sm.add_constant(data[["a", "b"]])).fit(disp=0).predict()
+    design = design_of(data, representation="propensity", exact="site", caliper={"propensity": 0.2})
+    pairs, logits = design.pairs(), special.logit(chances)
+    level = pairs["level"].map(LEVELS.index).to_numpy(int)
+    gaps = logits[pairs["unit"], level] - logits[pairs["match"], level]
+    np.testing.assert_allclose(pairs["distance"], np.abs(gaps), atol=1e-6)
+    results = design.estimate("y", estimator=RIDGE)
+    assert "multinomial logit" in str(results.summary())
+    assert results.predict_effect(data[:5]).shape == (5, 2)

@@ -57,6 +57,8 @@ class Full:
         """Form the sets within each exact stratum."""
         _check_size(study)
         space, keys, limits = study.space, study.tie_keys(), self._limits(len(study.treatment))
+        if space.client is not None:
+            raise ValueError('method="full" needs all codes on one machine. Leave client= out.')
         order = np.argsort(keys, kind="stable")
         shards = [_joined(pool) for pool in space.pools]
         by_arm = [order[study.treatment[order] == arm] for arm in (0, 1)]
@@ -123,8 +125,6 @@ def _check_size(study: Study) -> None:
 
 
 def _joined(pool: Pool) -> Shard:
-    if not all(isinstance(shard, Shard) for shard in pool.shards):
-        raise ValueError('method="full" needs all codes on one machine. Leave client= out.')
     return Shard(
         stack_rows([shard.codes for shard in pool.shards]),
         np.concatenate([shard.strata for shard in pool.shards]),

@@ -1,9 +1,9 @@
 """The balance of a whole embedding, or of many counts, in one line."""
 
 import numpy as np
-from scipy import stats
+from scipy import sparse, stats
 
-from causalmatch.contracts import BoolArray, FloatArray, Matrix
+from causalmatch.contracts import BoolArray, FloatArray, IntArray, Matrix
 from causalmatch.data.blocks import dense, take_rows
 from causalmatch.data.randomness import Shuffle
 from causalmatch.data.scaling import Scaler
@@ -19,6 +19,7 @@ def wide_balance(
     weights: FloatArray,
     sample_weight: FloatArray,
     *,
+    unit: IntArray | None = None,
     n_jobs: int | None = None,
 ) -> dict[str, float]:
     """`smd` and `pvalue`, each `_before` and `_after`, and `smd_chance`, on the scale that distances use.
@@ -38,26 +39,34 @@ def wide_balance(
         rows = shuffle.subsample(TESTED_ROWS, each > 0)
         points = scaler.shift(take_rows(matrix, rows))
         with one_thread("blas"):
-            line[f"pvalue_{stage}"] = energy_test(dense(points @ points.T), treatment[rows], each[rows])
+            line[f"pvalue_{stage}"] = energy_test(
+                dense(points @ points.T), treatment[rows], each[rows], None if unit is None else unit[rows]
+            )
         line[f"smd_{stage}"] = float(gap / spread)
     return line
 
 
-def energy_test(inner: FloatArray, treatment: BoolArray, weights: FloatArray) -> float:
+def energy_test(
+    inner: FloatArray, treatment: BoolArray, weights: FloatArray, unit: IntArray | None = None
+) -> float:
     """The p-value of the weighted energy distance (Székely and Rizzo 2004), from the rows' inner products.
 
     Its null distribution is a sum of chi-squares, which is taken as the one chi-square with the same first three
-    cumulants (Pearson 1959).
+    cumulants (Pearson 1959). The rows of one `unit` count as one term.
     """
     lengths = inner.diagonal()
     kernel = -np.sqrt(np.maximum(lengths[:, None] + lengths - 2 * inner, 0))
     means = kernel @ weights / weights.sum()
     kernel += means @ weights / weights.sum() - means - means[:, None]
     signed = arm_shares(weights, treatment) - arm_shares(weights, ~treatment)
+    rows = np.arange(len(signed))
+    terms = sparse.csr_array(
+        (signed, (rows if unit is None else np.unique(unit, return_inverse=True)[1], rows))
+    )
+    kernel = terms @ kernel @ terms.T
     # Without the diagonal, the statistic has mean zero where the arms are alike.
     np.fill_diagonal(kernel, 0)
-    statistic = signed @ kernel @ signed
-    kernel *= np.outer(np.abs(signed), np.abs(signed))
+    statistic = kernel.sum()
     second, third = 2 * np.sum(np.square(kernel)), 8 * np.sum(kernel @ kernel * kernel)
     if second == 0:
         return 1.0

@@ -46,7 +46,7 @@ def cohort_balance(
             alone = SideBySide(
                 [part.matrix], replace(layout, of_column=layout.of_column[layout.of_column == number])
             )
-            line = wide_balance(alone, cohort.treatment, weights, survey, n_jobs=n_jobs)
+            line = wide_balance(alone, cohort.treatment, weights, survey, unit=cohort.unit, n_jobs=n_jobs)
             tables.append(pd.DataFrame([line | {"block": name}], pd.Index([name], name="covariate")))
     return pd.concat(tables).reindex(columns=["block", *COLUMNS, *TESTS])
 

@@ -174,3 +174,13 @@ def test_one_column_does_not_drown_a_wide_block(cell, unit):
     design = cm.Design({"table": table, "wide": wide}, treatment)
     assert abs(design.balance(block="wide").loc["wide[x2]", "smd_after"]) < 0.1
     assert (f"'wide[x1]' has {cell}" in " ".join(str(design.summary()).split())) == bool(cell)
+
+
+def test_the_energy_test_counts_people_and_not_their_rows():
+    rng = np.random.default_rng(3)
+    text, age, treatment = rng.normal(size=(60, 30)), rng.normal(size=(60, 1)), np.arange(60) < 25
+    person = np.repeat(np.arange(60), 5)
+    once = cm.Design({"age": age, "text": text}, treatment)
+    repeated = cm.Design({"age": age[person], "text": text[person]}, treatment[person], unit=person)
+    expected = once.balance().loc["text", "pvalue_before"]
+    assert repeated.balance().loc["text", "pvalue_before"] == pytest.approx(expected)

@@ -24,6 +24,7 @@ from causalmatch.parallel import one_thread
 
 WIDEST_WITHOUT_COMPONENTS = 100
 DECOMPOSED_ROWS, ROTATED_ROWS, SEARCHED_ROWS = 1000, 20_000, 5000
+MOST_ODDS = 3
 MOST_COMPONENTS, ROWS_PER_COMPONENT = 24, 25
 # With more rows for each column, the weights balance all slopes.
 ROWS_PER_COLUMN = 10
@@ -63,7 +64,9 @@ class TreatmentRules:
         """Search as if the treatment were the outcome of a study with one arm."""
         treatment = training.treatment
         among = np.zeros(len(treatment), bool)
-        among[training.subsample(SEARCHED_ROWS)] = True
+        # Least squares would give each unit of a rare arm a rule of its own. A case-control sample has none so rare.
+        sampled = training.rank < MOST_ODDS * training.in_arm.sum(axis=0).min()
+        among[training.subsample(SEARCHED_ROWS, sampled)] = True
         endog = (treatment - treatment[among].mean()) / treatment[among].std()
         pooled = replace(
             training, treatment=np.zeros_like(among), rank=2 * training.rank + treatment, endog=endog

@@ -15,6 +15,7 @@ from causalmatch.learners.training import Training, group_means
 from causalmatch.parallel import one_thread, run_tasks
 
 SECOND_STAGE = "splines of the residuals"
+LEAST_UNEXPLAINED = 0.1
 
 Learner: TypeAlias = Callable[[Training, BoolArray], OutcomeModel]
 """Fits `training.endog` on the rows that a mask allows."""
@@ -221,7 +222,9 @@ class Regression:
             rules -= rules.mean(axis=0)
             values -= rules @ np.linalg.lstsq(rules, values, rcond=1e-8)[0]
         treatment, fitted = values[:, 0], values[:, 1:]
-        return treatment @ fitted / (treatment @ treatment + 1e-9), fitted.var(axis=0)
+        # Rules can single out each unit of a tiny arm, and leave only rounding errors to divide by.
+        least = LEAST_UNEXPLAINED * len(treatment) * training.treatment.var()
+        return treatment @ fitted / max(treatment @ treatment, least), fitted.var(axis=0)
 
     def _describe(self) -> str:
         pairs = zip(self.shares, self.members, strict=True)

@@ -53,3 +53,11 @@ def test_wide_confounding_is_removed(name):
     results = cm.Matching(endog, exog, treatment).fit()
     naive = endog[treatment].mean() - endog[~treatment].mean()
     assert abs(results.params["ATE"] - 1) < 2.5 * results.bse["ATE"] < naive - 1
+
+
+@pytest.mark.parametrize(("n_treated", "seed"), [(3, 0), (3, 1), (10, 2), (10, 3)])
+def test_a_rare_arm_keeps_an_interval_near_that_of_a_trial(n_treated, seed):
+    rng = np.random.default_rng(seed)
+    exog, treatment = rng.normal(size=(200, 20)), np.arange(200) < n_treated
+    results = cm.Matching(exog[:, 0] + rng.normal(size=200), exog, treatment, estimand="att").fit()
+    assert results.bse.item() < 2 / np.sqrt(n_treated)

@@ -8,7 +8,6 @@ from scipy import sparse
 
 from causalmatch.contracts import Block, BoolArray, FloatArray, IntArray, Matrix
 from causalmatch.data.blocks import dense, map_blocks, take_rows
-from causalmatch.data.layout import table_columns
 
 # A level is small unless it has both this many rows and this share of them.
 LARGE_ROWS, LARGE_SHARE = 100, 0.02
@@ -45,7 +44,7 @@ def many_level_factors(matrix: Matrix, *, n_jobs: int | None = 1) -> list[Factor
     """The factors with many small levels, the longest first."""
     n_rows, first = matrix.shape[0], dense(take_rows(matrix, slice(SCREENED_ROWS)))
     many = np.clip(n_rows / ROWS_PER_LEVEL, *MANY_LEVELS)
-    columns = np.flatnonzero(np.isin(first, (0, 1)).all(axis=0) & table_columns(matrix))
+    columns = np.flatnonzero(np.isin(first, (0, 1)).all(axis=0))
     if len(columns) < many:
         return []
     others, counts = np.zeros((2, len(columns)))

@@ -78,3 +78,11 @@ def test_a_factor_alone_works_from_your_own_dummies():
     results = cm.Matching(endog, pd.get_dummies(exog["school"], drop_first=True), treatment).fit()
     fixed = smf.ols("y ~ t + school", exog.assign(y=endog, t=treatment * 1)).fit()
     assert results.params["ATE"] == pytest.approx(fixed.params["t"], abs=fixed.bse["t"] / 2)
+
+
+def test_a_factor_that_comes_as_a_block_of_dummies_gets_fixed_effects():
+    rng = np.random.default_rng(0)
+    _, matrix = crossed(rng, first=60)
+    blocks = {"table": matrix[:, :2], "school": sparse.csr_array(matrix[:, 2:62])}
+    results = cm.Matching(rng.normal(size=300), blocks, rng.random(300) < 0.5).fit()
+    assert "fixed effects for 60 levels" in " ".join(str(results.summary()).split())

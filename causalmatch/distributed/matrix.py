@@ -13,8 +13,9 @@ import pandas as pd
 from scipy import sparse
 
 from causalmatch.contracts import Block, IntArray, Matrix
-from causalmatch.data.blocks import Result, Sharded, dense_whole, read_only, stack_rows, take_rows
+from causalmatch.data.blocks import Result, Sharded, dense_whole, is_sparse, read_only, stack_rows, take_rows
 from causalmatch.data.frames import is_nested
+from causalmatch.data.layout import SideBySide, parts_of
 from causalmatch.distributed.workers import Future, Workers
 from causalmatch.exceptions import DataError
 from causalmatch.parallel import spans
@@ -127,10 +128,13 @@ class DaskMatrix(Sharded):
     @classmethod
     def upload(cls, workers: Workers, matrix: Matrix) -> Self:
         """Send a matrix in memory to the workers, in runs that keep them all busy."""
-        nnz = matrix.nnz if sparse.issparse(matrix) else None
-        n_bytes = matrix.nbytes if nnz is None else 16 * nnz
+        nnz = matrix.nnz if is_sparse(matrix) else None
+        n_bytes = sum(part.nbytes for part in parts_of(matrix)) if nnz is None else 16 * nnz
         runs = even_runs(matrix.shape[0], needed=n_bytes / UPLOAD_BYTES, wanted=workers.n_threads)
-        futures = [workers.store(matrix[rows]) for rows in runs]
+        futures = [
+            workers.store(take_rows(matrix, rows) if isinstance(matrix, SideBySide) else matrix[rows])
+            for rows in runs
+        ]
         return cls(
             Partitions.of(workers, futures, [rows.stop - rows.start for rows in runs]), matrix.shape, nnz
         )

@@ -184,3 +184,9 @@ def test_pickled_results_keep_their_numbers_and_say_what_stayed_behind(client, d
     pd.testing.assert_frame_equal(loaded.design.pairs(), results.design.pairs())
     with pytest.raises(RuntimeError, match="kept on the Dask cluster"):
         loaded.design.balance()
+
+
+@pytest.mark.parametrize("store", [np.array, sparse.csr_array])
+def test_blocks_in_memory(client, data, assert_same, store):
+    blocks = {"table": data[NUMBERS], "text": store(np.random.default_rng(0).poisson(0.3, (len(data), 25)))}
+    assert_same(cm.Design(blocks, data["treat"], client=client), cm.Design(blocks, data["treat"]))

@@ -1,7 +1,8 @@
 """Covariates that are supplied in named blocks, such as a table beside an embedding."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -63,7 +64,8 @@ class BlockSource(Source):
         read, blocks = {}, []
         for name, part in self.parts.items():
             part.dates = self.dates
-            read[name] = part.read(kept, drop_first=drop_first)
+            with _naming(name):
+                read[name] = part.read(kept, drop_first=drop_first)
             blocks.append(ColumnBlock(name, _is_table(part), self.weights.get(name, 1.0)))
         uses = Counter(column for covariates in read.values() for column in covariates.names)
         for name, covariates in read.items():
@@ -118,10 +120,8 @@ def block_sources(
             raise DataError(
                 f"{entry(option, name)} is a Dask collection. Call .compute() on it, or pass a memory map."
             )
-        try:
+        with _naming(name):
             sources[name] = as_source(value) if fitted is None else as_new_source(value, fitted[name])
-        except DataError as error:
-            raise DataError(f"In the block {name!r}: {error}") from None
     return sources
 
 
@@ -149,6 +149,14 @@ def new_rows(exog: Any, fitted: Covariates) -> Source:
         return as_new_source(exog, fitted)
     _require_blocks(exog, fitted.blocks)
     return BlockSource(block_sources(exog, "exog", fitted.blocks))
+
+
+@contextmanager
+def _naming(block: str) -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"In the block {block!r}: {error}") from None
 
 
 def _require_blocks(exog: Any, names: Collection[str]) -> None:
@@ -184,8 +192,6 @@ def _encode(encoders: Mapping[str, Any], layout: Layout, exog: Any) -> Matrix:
     BlockSource(block_sources({name: exog[name] for name in encoders}, "exog"))
     parts = []
     for name, encode in encoders.items():
-        try:
+        with _naming(name):
             parts.append(encode(exog[name]))
-        except DataError as error:
-            raise DataError(f"In the block {name!r}: {error}") from None
     return SideBySide(parts, layout)

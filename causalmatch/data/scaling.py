@@ -128,8 +128,8 @@ def _as_wholes(
 
 def _by_block(factor: FloatArray, sd: FloatArray, layout: Layout) -> FloatArray:
     """Give each block its say. That of the widest table, or else of the narrowest block, stays as it is."""
-    totals = np.bincount(layout.of_column, np.square(sd * factor), len(layout.blocks))
-    totals /= [block.weight for block in layout.blocks]
+    weights = np.array([block.weight for block in layout.blocks])
+    totals = np.bincount(layout.of_column, np.square(sd * factor), len(weights)) / weights
     tables = totals[[block.is_table for block in layout.blocks]]
     unit = tables.max(initial=0) or totals[totals > 0].min(initial=np.inf)
     return (

@@ -184,3 +184,9 @@ def test_the_energy_test_counts_people_and_not_their_rows():
     repeated = cm.Design({"age": age[person], "text": text[person]}, treatment[person], unit=person)
     expected = once.balance().loc["text", "pvalue_before"]
     assert repeated.balance().loc["text", "pvalue_before"] == pytest.approx(expected)
+
+
+def test_a_column_of_vectors_is_refused_by_the_name_of_its_block(study):
+    table, text, treatment, _ = study
+    with pytest.raises(ValueError, match=r"In the block 'text'.*embedding"):
+        cm.Design({"table": table, "text": pd.Series(list(text[:, :2]), table.index)}, treatment)

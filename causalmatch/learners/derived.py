@@ -150,8 +150,8 @@ def with_derived(
     with one_thread("blas"):
         components = add(principal_components(training))
         rules = add(TreatmentRules.fit(training))
-        add(treatment_index(training, components))
-    return replace(training, rules=rules), derivations
+        index = add(treatment_index(training, components))
+    return replace(training, rules=rules, index=index), derivations
 
 
 def _leading(training: Training, columns: IntArray) -> FloatArray:

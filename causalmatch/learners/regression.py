@@ -202,7 +202,10 @@ class Regression:
         shown = scale * ((np.square(sample.weights - sample.target) * own) @ in_arm)
 
         # What is unlearned may drive treatment, at most as the learned part does (Altonji, Elder and Taber 2005).
-        unlearned = posterior / (np.square(sample.gaps).sum(axis=0) + 1e-9)
+        # The imbalance in the index is systematic. The error of its slope counts above, and not once more here.
+        gaps = _without(self.training, self.training.index, sample.gaps)
+        diffuse = scale * process.posterior_variance(gaps).clip(0) if self.training.index else posterior
+        unlearned = diffuse / (np.square(gaps).sum(axis=0) + 1e-9)
         shift, spread = self._shift_and_spread(fitted)
         imputed = np.array([-1, 1]) * (sample.target @ ~in_arm) / total
         most = imputed * shift * unlearned / (spread + unlearned + 1e-300)
@@ -216,11 +219,7 @@ class Regression:
         """
         training = self.training
         values = np.column_stack([training.treatment, fitted])
-        values -= values.mean(axis=0)
-        if training.rules:
-            rules = take_columns(training.exog, np.array(training.rules))
-            rules -= rules.mean(axis=0)
-            values -= rules @ np.linalg.lstsq(rules, values, rcond=1e-8)[0]
+        values = _without(training, training.rules, values - values.mean(axis=0))
         treatment, fitted = values[:, 0], values[:, 1:]
         # Rules can single out each unit of a tiny arm, and leave only rounding errors to divide by.
         least = LEAST_UNEXPLAINED * len(treatment) * training.treatment.var()
@@ -233,3 +232,12 @@ class Regression:
         )
         stack = used[0][1] if len(used) == 1 else ", ".join(f"{name} {share:.0%}" for share, name in used)
         return stack + f", then {SECOND_STAGE}" * (SECOND_STAGE in self.members)
+
+
+def _without(training: Training, columns: range, values: FloatArray) -> FloatArray:
+    """The residuals of centred `values` on some columns."""
+    if not columns:
+        return values
+    terms = take_columns(training.exog, np.array(columns))
+    terms -= terms.mean(axis=0)
+    return values - terms @ np.linalg.lstsq(terms, values, rcond=1e-8)[0]

@@ -6,7 +6,7 @@ each pays for the search that found it, as in the risk inflation criterion (Fost
 pass over histograms, like FAST (Lou and others 2013), shortlists the products that are then priced exactly.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -118,6 +118,10 @@ class SplineModel:
 
 def learn_splines(training: Training, among: BoolArray) -> SplineModel:
     """Choose and fit the terms on the rows in `among`."""
+    # The treatment's rules have rough knots, and would keep the search from the outcome's own.
+    searched = training.scaler.factor.copy()
+    searched[training.rules] = 0
+    training = replace(training, scaler=replace(training.scaler, factor=searched))
     rows = training.subsample(MOST_ROWS, among)
     columns, values = _screened(training, rows)
     order, signs = canonical_order(values)

@@ -25,8 +25,8 @@ class Training(Shuffle):
         The outcome, less its arm's entry in `centres`, over `scale`.
     limits : two floats
         The range of the predictions: the outcome's two values if it has only two, and otherwise unbounded.
-    rules : range
-        The columns that are rules which were found in the treatment.
+    rules, index : range
+        The columns that hold the rules which were found in the treatment, and its linear index.
     """
 
     exog: Matrix
@@ -37,6 +37,7 @@ class Training(Shuffle):
     scaler: Scaler
     n_jobs: int | None
     rules: range = range(0)
+    index: range = range(0)
 
     @classmethod
     def from_sample(cls, sample: Sample, scaler: Scaler | None = None) -> Self:

@@ -52,7 +52,8 @@ def test_wide_confounding_is_removed(name):
     endog, exog, treatment, _, _ = HARD_DATA[name](np.random.default_rng(3))
     results = cm.Matching(endog, exog, treatment).fit()
     naive = endog[treatment].mean() - endog[~treatment].mean()
-    assert abs(results.params["ATE"] - 1) < 2.5 * results.bse["ATE"] < naive - 1
+    assert abs(results.params["ATE"] - 1) < min(2.5 * results.bse["ATE"], (naive - 1) / 2)
+    assert results.bse["ATE"] < (naive - 1) / 2
 
 
 @pytest.mark.parametrize(("n_treated", "seed"), [(3, 0), (3, 1), (10, 2), (10, 3)])

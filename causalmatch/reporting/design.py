@@ -130,11 +130,15 @@ class DesignReport:
     def overlap_verdict(self) -> OverlapReport:
         """The verdict on overlap for the design's target, with a flag for each supplied row."""
         report = self.overlap.report(self.weighted.options.estimand, self.weighted.weighting.target)
+        if report.fails:
+            addition = self._separating_columns()
+        else:
+            addition = "That leaves aside the levels that hold one arm only." * (
+                not self._one_arm_levels.empty
+            )
         return replace(
             report,
-            message=f"{report.message} {self._separating_columns()}".strip()
-            if report.fails
-            else report.message,
+            message=f"{report.message} {addition}".strip(),
             supported=self.weighted.cohort.rows.spread(report.supported, False, "supported"),
         )
 
@@ -333,7 +337,7 @@ def design_summary(
         "variance_ratio_before": "VR before",
         "variance_ratio_after": "VR after",
     }
-    shown = table[list(headings)].rename(columns=headings).map(lambda v: "" if np.isnan(v) else f"{v:z.3f}")
+    shown = table[list(headings)].rename(columns=headings).map(_format_statistic)
     counts = sizes.map(lambda size: f"{size:,.1f}".removesuffix(".0"))
     tables = tables_by_block(shown, table, blocks) if blocks else [shown]
     return Summary(title, facts, [*tables, counts], [*notes, legend])
@@ -397,3 +401,8 @@ def _describe_people(cohort: Cohort) -> str:
         f"{rows.ngroups:,} ({names}), with up to {most:,} row{'s' * int(most > 1)} each; "
         f"{(rows.nunique() > 1).sum():,} in more than one arm"
     )
+
+
+def _format_statistic(value: float) -> str:
+    """One wild value can take a variance ratio into the billions."""
+    return "" if np.isnan(value) else f"{value:z.3f}" if abs(value) < 1e5 else f"{value:.2e}"

@@ -73,6 +73,13 @@ def test_schools_give_the_fixed_effects_result_and_name_their_population(cluster
     )
 
 
+def test_the_verdict_on_overlap_leaves_aside_levels_of_one_arm():
+    _, exog, treatment, _, _ = schools(np.random.default_rng(3), n_rows=400, n_schools=100)
+    report = cm.Design(exog[["school"]], treatment).overlap()
+    assert not report.fails
+    assert report.message.endswith("That leaves aside the levels that hold one arm only.")
+
+
 def test_a_factor_alone_works_from_your_own_dummies():
     endog, exog, treatment, _, _ = schools(np.random.default_rng(3), n_rows=400, n_schools=100)
     results = cm.Matching(endog, pd.get_dummies(exog["school"], drop_first=True), treatment).fit()

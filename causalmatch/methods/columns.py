@@ -89,9 +89,11 @@ class Projection:
         """Factor `Zᵀ W Z`."""
         means, scatter = columns.scatter(weights, cells)
         # A column that is constant within cells keeps a variance of pure rounding, which must not be scaled up.
-        sizes = np.sqrt(scatter.diagonal().clip(0) + 1e-4 * np.bincount(cells, weights) @ means**2 + 1e-300)
-        scale = np.outer(sizes, sizes)
-        inverse = linalg.pinvh(scatter / scale, atol=COLLINEAR) / scale if len(sizes) else scatter
+        sizes = np.sqrt(scatter.diagonal().clip(0) + 1e-4 * np.bincount(cells, weights) @ means**2)
+        # One that is zero in all weighted rows has no slope.
+        factors = 1 / np.where(sizes > 1e-100, sizes, np.inf)
+        scale = np.outer(factors, factors)
+        inverse = linalg.pinvh(scatter * scale, atol=COLLINEAR) * scale if len(sizes) else scatter
         return cls(columns, weights, cells, means, inverse)
 
     def solve(self, terms: FloatArray) -> FloatArray:

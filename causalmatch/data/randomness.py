@@ -138,15 +138,18 @@ def stream(seed: int, use: str) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(crc32(use.encode()),)))
 
 
-def row_keys(matrix: Matrix, *extra: FloatArray, seed: int = 0, n_jobs: int | None = 1) -> Keys:
+def row_keys(
+    matrix: Matrix, *extra: FloatArray, seed: int = 0, symmetric: bool = False, n_jobs: int | None = 1
+) -> Keys:
     """Hash each row's ranks in the columns of `matrix` and in the `extra` vectors.
 
-    Equal rows get equal keys, and neither row order, units nor storage changes one.
+    Equal rows get equal keys, and neither row order, units nor storage changes one. Nor do the columns' order and
+    signs change a `symmetric` key, but rows that differ may then share one.
     """
     total = reduce_columns(_band_hashes, _side_by_side, matrix, n_jobs=n_jobs)
     for values in extra:
         total = _side_by_side(total, _band_hashes(np.asarray(values, dtype=np.float64)[:, None]))
-    return scramble(total[0][:, 0] + scramble(np.array([seed], np.uint64)))
+    return scramble(total[0][:, int(symmetric)] + scramble(np.array([seed], np.uint64)))
 
 
 def group_keys(keys: Keys, groups: IntArray) -> Keys:

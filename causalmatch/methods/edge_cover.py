@@ -26,7 +26,10 @@ def cheapest_cover(
     `costs` are positive int32, or `FORBIDDEN`. Where the fewest can't all be had, as few as possible are missed.
     It is quickest with the larger side as the rows.
     """
-    limits = row_limits, column_limits
+    limits, most = (row_limits, column_limits), column_limits[1]
+    if row_limits[0] == 1 and len(costs) > most * costs.shape[1] and costs.min() != FORBIDDEN:
+        # Every column will be full. Letting them choose saves a search in vain for each row that is left over.
+        return cheapest_cover(np.ascontiguousarray(costs.T), (most, most), (0, 1))[::-1]
     items = [np.tile(np.array([0, 0, NONE]), (count, 1)) for count in costs.shape]
     # Each link has its item on both sides, and the next link of that item. Unused links form a list of their own.
     capacity = 1 + sum(count * fewest for count, (fewest, _) in zip(costs.shape, limits, strict=True))

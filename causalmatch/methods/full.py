@@ -9,6 +9,7 @@ import pandas as pd
 
 from causalmatch.contracts import TARGET_ARMS, FloatArray, IntArray, Weighting
 from causalmatch.data.blocks import stack_rows
+from causalmatch.data.randomness import row_keys
 from causalmatch.exceptions import DataError, TooLargeError, require_memory
 from causalmatch.methods.edge_cover import FORBIDDEN, cheapest_cover
 from causalmatch.methods.pools import Pool, Rules, Shard
@@ -59,7 +60,9 @@ class Full:
         space, keys, limits = study.space, study.tie_keys(), self._limits(len(study.treatment))
         if space.client is not None:
             raise ValueError('method="full" needs all codes on one machine. Leave client= out.')
-        order = np.argsort(keys, kind="stable")
+        # On a score, many matchings are equally short. The order of the columns must not choose among them.
+        seed = int(rng.integers(2**63))
+        order = np.lexsort((keys, row_keys(study.exog, seed=seed, symmetric=True, n_jobs=study.n_jobs)))
         shards = [_joined(pool) for pool in space.pools]
         by_arm = [order[study.treatment[order] == arm] for arm in (0, 1)]
         strata = [pd.Series(rows).groupby(study.strata[rows]).indices for rows in by_arm]
@@ -67,6 +70,10 @@ class Full:
         distances: list[FloatArray] = [np.empty(0)]
         for stratum in strata[0].keys() & strata[1].keys():
             rows = [by_arm[arm][strata[arm][stratum]] for arm in (0, 1)]
+            if not (len(space.rules.widths) or np.isfinite(space.rules.reach)):
+                for arm, (fewest, _) in enumerate(limits):
+                    if fewest > 1:
+                        self._refuse_shortfall(arm, len(rows[arm]) - len(rows[1 - arm]) // fewest)
             groups = [space.group[rows[arm]] - space.first_groups[arm] for arm in (0, 1)]
             switchers = None if space.people is None else [space.people.switcher[each] for each in rows]
             found, lengths = _match(
@@ -76,14 +83,8 @@ class Full:
             distances.append(lengths)
         ends, lengths = np.hstack(links), np.concatenate(distances)
         degrees = np.bincount(ends.ravel(), minlength=len(keys))
-        for arm, (name, limit) in enumerate(
-            (("controls", "max_controls"), ("treated units", "min_controls"))
-        ):
-            if short := len(np.unique(ends[arm][degrees[ends[arm]] < limits[arm][0]])):
-                raise DataError(
-                    f"{limit}={getattr(self, limit):g} can't be met: the other arm has too few rows within reach "
-                    f"for {short:,} of the {name}. Relax it, or the strata and calipers."
-                )
+        for arm, (fewest, _) in enumerate(limits):
+            self._refuse_shortfall(arm, len(np.unique(ends[arm][degrees[ends[arm]] < fewest])))
         # A set is labelled by its centre: the row that is linked to all the others.
         sets = np.full(len(keys), -1)
         sets[ends] = np.where(degrees[ends[0]] > 1, *ends)
@@ -100,6 +101,15 @@ class Full:
         limits += [f"at most {self.max_controls:.3g}"] * (self.max_controls < np.inf)
         ratio = f", with {' and '.join(limits)} controls for each treated unit" * bool(limits)
         return f"optimal full{ratio}; total distance {self.total_distance_:,.6g}"
+
+    def _refuse_shortfall(self, arm: int, count: int) -> None:
+        """Refuse if `count` rows of an arm can't have their fewest links."""
+        name, limit = (("controls", "max_controls"), ("treated units", "min_controls"))[arm]
+        if count > 0:
+            raise DataError(
+                f"{limit}={getattr(self, limit):g} can't be met: the other arm has too few rows within reach "
+                f"for {count:,} of the {name}. Relax it, or the strata and calipers."
+            )
 
     def _limits(self, n_rows: int) -> list[tuple[int, int]]:
         """The fewest and the most links of a control, and of a treated unit."""
@@ -121,7 +131,7 @@ def _check_size(study: Study) -> None:
             f'method="full" has a limit of {MAX_PAIRS:,} pairs in a stratum. Here {treated[largest]:,} treated and '
             f"{controls[largest]:,} controls make {pairs:,}. {CURE}"
         )
-    require_memory(4 * pairs, f"Full matching among {pairs:,} pairs", CURE)
+    require_memory(8 * pairs, f"Full matching among {pairs:,} pairs", CURE)
 
 
 def _joined(pool: Pool) -> Shard:

@@ -56,9 +56,11 @@ class Subclass:
                 classes[rows] = _merged(np.searchsorted(cuts, values[rows, 0], "right"), treatment[rows])
                 self.n_merged_ += self.n_classes - 1 - classes[rows].max()
         sets = np.unique(strata * self.n_classes + classes, return_inverse=True)[1]
-        # Over many classes the weights follow the score as inverse probability weights do.
-        fit = CellMeans(sets) if study.has_own_scores else CellMeans(sets, study.score, weight_slopes(study))
-        return weighting_by_cells(study, fit)
+        if study.has_own_scores:
+            return weighting_by_cells(study, CellMeans(sets))
+        # The weights follow the score as inverse probability weights do, but only as far as the classes resolve it.
+        slopes = weight_slopes(study) * _share_between(values[:, 0], sets, strata)
+        return weighting_by_cells(study, CellMeans(sets, study.score, slopes))
 
     def describe(self) -> str:
         """What was done, for a summary."""
@@ -71,6 +73,17 @@ def _quantiles(values: FloatArray, n_classes: int) -> FloatArray:
     ordered = np.sort(values)
     below, part = np.divmod((len(values) - 1) * np.arange(1, n_classes), n_classes)
     return ordered[below] + (ordered[below + (part > 0)] - ordered[below]) * part / n_classes
+
+
+def _share_between(scores: FloatArray, sets: IntArray, strata: IntArray) -> FloatArray:
+    """For each row, the share of the score's variance in its stratum that lies between the classes."""
+    within, total = (
+        np.bincount(
+            strata, np.square(scores - (np.bincount(cells, scores) / np.bincount(cells).clip(1))[cells])
+        )
+        for cells in (sets, strata)
+    )
+    return ((total - within) / total.clip(1e-300))[strata]
 
 
 def _merged(classes: IntArray, treatment: BoolArray) -> IntArray:

@@ -124,10 +124,17 @@ class Study:
     @cached_property
     def trimmed(self) -> BoolArray:
         """The rows that `trim=` leaves out."""
-        trim = self._options.trim
-        return read_only(
-            np.zeros_like(self.treatment) if trim is None else self.score.outside(trim, self.treatment)
-        )
+        if (trim := self._options.trim) is None:
+            return read_only(np.zeros_like(self.treatment))
+        trimmed = self.score.outside(trim, self.treatment)
+        for name, arm in ("treated units", self.treatment), ("controls", ~self.treatment):
+            if trimmed[arm].all():
+                chances = self.score.probability[arm]
+                raise DataError(
+                    f"trim= leaves out all the {name}, whose propensity scores run from {chances.min():.2g} to "
+                    f"{chances.max():.2g}. Trim less, or leave it out."
+                )
+        return read_only(trimmed)
 
     def clear_of_trimmed(self, constraints: Constraints) -> Constraints:
         """The constraints of new rows, with any new stratum numbered past those of the trimmed rows."""

@@ -121,7 +121,13 @@ class _Checks:
     def check_survey(self) -> None:
         heavy = np.random.default_rng(3).random(len(self.data.treatment)) < 0.5
         if (design := self._unless_refused(sample_weight=1 + 3 * heavy)) is not None:
-            sets = report_of(design).weighted.weighting.sets
+            weighting = report_of(design).weighted.weighting
+            sets = weighting.sets
+            problem = (
+                "Rows with four times the survey weight count for little more. Include study.sample_weight."
+            )
+            # The weighted share of such rows should be near four fifths, not a half: in the target, and in each arm.
+            require(np.average(heavy, weights=weighting.target) > 0.65, problem)
             for arm in self.data.treatment, ~self.data.treatment:
                 if sets is not None:
                     # Like a lone match, the rows of a set carry the target's weight unless they differ.
@@ -130,12 +136,11 @@ class _Checks:
                         & (sets >= 0)
                         & np.isin(sets, np.intersect1d(sets[arm & heavy], sets[arm & ~heavy]))
                     )
-                # Each arm's weighted share of such rows should be near four fifths, not a half.
                 require(
                     design.matches is not None
                     or not arm.any()
                     or np.average(heavy[arm], weights=design.weights[arm]) > 0.65,
-                    "Rows with four times the survey weight count for little more. Include study.sample_weight.",
+                    problem,
                 )
 
     def check_recovery(self) -> None:

@@ -12,7 +12,7 @@ from scipy import optimize
 
 import causalmatch as cm
 from causalmatch.methods.edge_cover import FORBIDDEN, cheapest_cover
-from causalmatch.testing import check_method
+from causalmatch.testing import ConformanceError, check_method
 
 pytestmark = pytest.mark.filterwarnings("ignore::causalmatch.CausalMatchWarning")
 
@@ -83,7 +83,8 @@ def test_full_matching_has_matchits_weights(estimand):
 def test_the_cover_is_that_of_a_linear_program(seed, row_limits, most):
     rng = np.random.default_rng(seed)
     n, m = rng.integers(1, 9, 2)
-    costs = np.where(rng.random((n, m)) < 0.3, FORBIDDEN, rng.integers(1, 12, (n, m))).astype(np.int32)
+    forbidden = rng.random((n, m)) < rng.choice([0, 0.3])
+    costs = np.where(forbidden, FORBIDDEN, rng.integers(1, 12, (n, m))).astype(np.int32)
     column_limits = (1, 1 if row_limits[0] > 1 else most)
     rows, columns = cheapest_cover(costs, row_limits, column_limits)
     degrees = np.r_[np.bincount(rows, minlength=n), np.bincount(columns, minlength=m)]
@@ -110,8 +111,18 @@ def test_limits_on_the_ratio_leave_rows_out_or_are_refused():
     n_treated = DATA["treat"].sum()
     pairs = design_of(method=cm.Full(min_controls=1, max_controls=1))
     assert pairs.sample_sizes().loc["Matched"].tolist() == [n_treated, n_treated]
-    with pytest.raises(cm.DataError, match="min_controls=5 can't be met"):
-        design_of(method=cm.Full(min_controls=5))
+    for options in {}, {"caliper": {"a": 3}}:
+        with pytest.raises(cm.DataError, match="min_controls=5 can't be met"):
+            design_of(method=cm.Full(min_controls=5), **options)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_column_order_picks_none_of_the_equally_short_full_matchings(seed):
+    rng = np.random.default_rng(seed)
+    exog = rng.normal(size=(400, 3))
+    treatment = exog[:, 0] + rng.logistic(size=400) > 1
+    designs = [cm.Design(each, treatment, method="full") for each in (exog, exog[:, ::-1])]
+    np.testing.assert_allclose(designs[0].weights, designs[1].weights)
 
 
 @pytest.mark.parametrize(("seed", "ratio"), list(product(range(4), [1, 2, None])))
@@ -176,6 +187,24 @@ def test_a_class_that_lacks_an_arm_joins_its_neighbour():
     assert "less 4 that lacked an arm" in design.summary().facts["Method"]
 
 
+def test_one_subclass_takes_no_credit_for_the_scores_fit():
+    data = DATA.assign(y=DATA["a"] + DATA["b"])
+    results = design_of(data, method=cm.Subclass(n_classes=1)).estimate("y", estimator="difference")
+    welch = np.hypot(*data.groupby("treat")["y"].sem())
+    assert results.bse.iloc[0] == pytest.approx(welch, rel=0.01)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_level_that_the_chosen_controls_lack_leaves_the_error_sound(seed):
+    rng = np.random.default_rng(seed)
+    exog, treatment = rng.normal(size=(600, 40)), np.arange(600) < 200
+    exog[:, 10:20] = np.eye(600, 10)
+    endog = rng.normal(size=600)
+    design = cm.Design(exog, treatment, method=cm.Cardinality(tolerance=0.2), estimand="att")
+    # The noise gives 0.1, and the allowance for imbalance a little more.
+    assert 0.08 < design.estimate(endog, estimator="difference").bse.iloc[0] < 0.2
+
+
 def test_few_large_sets_get_the_stratified_variance():
     data = DATA.assign(y=DATA["a"] + DATA["treat"] * (DATA["site"] == "x"))
     results = design_of(data, "treat ~ site", method="cem", estimand="ate").estimate(
@@ -208,6 +237,7 @@ def test_a_problem_too_large_is_refused(method, shape):
         ({"method": cm.CEM(cutpoints={"age": 3})}, "cutpoints names 'age'"),
         ({"method": cm.CEM(cutpoints=0)}, "cells holds both arms"),
         ({"trim": 0.6}, "trim must be"),
+        ({"method": "cem", "trim": (0.998, 0.999)}, "trim= leaves out all the treated units"),
     ],
 )
 def test_refusals_give_the_reason(options, message):
@@ -218,6 +248,17 @@ def test_refusals_give_the_reason(options, message):
 @pytest.mark.parametrize("method", METHODS)
 def test_conformance(method):
     check_method(method)
+
+
+def test_pairs_that_drop_the_survey_weights_fail_conformance():
+    class Pairs:
+        def design(self, study, *, rng):
+            sets = pd.Series(study.treatment).groupby(study.treatment).cumcount().to_numpy()
+            paired = sets < np.bincount(study.treatment).min()
+            return cm.Weighting(paired * (study.sample_weight > 0), sets=sets)
+
+    with pytest.raises(ConformanceError, match="four times the survey weight"):
+        check_method(Pairs())
 
 
 @pytest.mark.parametrize("method", METHODS)

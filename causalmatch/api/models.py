@@ -8,15 +8,16 @@ import numpy as np
 import pandas as pd
 
 from causalmatch.api.arms import ArmsFit, ArmsResults
+from causalmatch.api.inputs import exog_source, formula_source
 from causalmatch.api.pipeline import FitOptions, components, fit_effect, read_options, weigh_levels
 from causalmatch.api.results import MatchingResults
 from causalmatch.contracts import Estimand, Estimate, Matches, Origin
-from causalmatch.data.block_sources import BlockSource, block_sources, holds_blocks, new_rows, with_blocks
-from causalmatch.data.cohort import Cohort, outcome_column
-from causalmatch.data.formulas import FormulaSource, caller_namespace
-from causalmatch.data.frames import as_frame, is_labelled, is_lazy
+from causalmatch.data.block_sources import new_rows, with_blocks
+from causalmatch.data.cohort import Cohort
+from causalmatch.data.formulas import caller_namespace
+from causalmatch.data.outcomes import outcome_column
 from causalmatch.data.rows import Rows
-from causalmatch.data.sources import Source, as_source
+from causalmatch.data.sources import Source
 from causalmatch.diagnostics.overlap import OverlapReport
 from causalmatch.exceptions import DataError, warn, within_memory
 from causalmatch.inference.variance import Uncertainty
@@ -120,7 +121,9 @@ class Design:
         }
         options = read_options(given)
         self._adopt(
-            weigh_levels(Cohort.read(Rows.of(_source(exog, options), treatment), treatment, options), options)
+            weigh_levels(
+                Cohort.read(Rows.of(exog_source(exog, options), treatment), treatment, options), options
+            )
         )
 
     @classmethod
@@ -132,7 +135,7 @@ class Design:
         `blocks` adds covariates such as `{"text": matrix}`. The formula's own are then the block "table".
         """
         settings = read_options(options)
-        source = _formula_source(formula, data, caller_namespace(), settings, response_role="treatment")
+        source = formula_source(formula, data, caller_namespace(), settings, response_role="treatment")
         rows = Rows.of(with_blocks(source, blocks, settings.block_weights))
         return cls._of(weigh_levels(Cohort.read(rows, source.response(), settings), settings))
 
@@ -255,7 +258,7 @@ class Design:
         return self._report.plot_balance(ax, limit, threshold)
 
     def plot_overlap(self, *, ax: "Axes | None" = None) -> "Axes":
-        """The propensity scores of both arms, before and after matching."""
+        """The overlap check's own score in both arms, before and after matching. It isn't `propensity`."""
         return self._report.plot_overlap(ax)
 
     @within_memory
@@ -378,7 +381,7 @@ class Matching:
 
     def __init__(self, endog: Any, exog: Any, treatment: Any, **options: Any) -> None:
         settings = read_options(options)
-        self._read(endog, _source(exog, settings), treatment, settings)
+        self._read(endog, exog_source(exog, settings), treatment, settings)
 
     @classmethod
     def from_formula(
@@ -396,7 +399,7 @@ class Matching:
         """
         name = treatment if isinstance(treatment, str) else getattr(treatment, "name", None)
         settings, model = read_options(options), cls.__new__(cls)
-        source = _formula_source(formula, data, caller_namespace(), settings, roles={name: "treatment"})
+        source = formula_source(formula, data, caller_namespace(), settings, roles={name: "treatment"})
         model._read(
             source.response(), with_blocks(source, blocks, settings.block_weights), treatment, settings
         )
@@ -451,48 +454,3 @@ def report_of(design: Design) -> DesignReport:
 def levels_report_of(design: Design) -> ArmsReport | None:
     """The same for a design of three or more levels, and None for any other."""
     return design._report if isinstance(design._report, ArmsReport) else None
-
-
-def _source(exog: Any, options: DesignOptions) -> Source:
-    if holds_blocks(exog):
-        sources = block_sources(exog, "exog")
-        sources |= {
-            name: _local_source(exog[name], options) for name in sources if _unit_columns(options, exog[name])
-        }
-        return BlockSource(sources, options.block_weights)
-    if options.client is None or not is_lazy(exog):
-        source = _local_source(exog, options)
-    elif _unit_columns(options, exog):
-        raise DataError(
-            "unit= names a covariate. Leave that column out of exog, and pass its values as unit=."
-        )
-    else:
-        source = options.client.source(exog)
-    return with_blocks(source, None, options.block_weights)
-
-
-def _local_source(exog: Any, options: DesignOptions) -> Source:
-    """A frame's unit column can be looked up, but is no covariate."""
-    if not (names := _unit_columns(options, exog)):
-        return as_source(exog)
-    frame = as_frame(exog, "exog")
-    source = as_source(frame.drop(columns=names))
-    source.data, source.labelled = frame, is_labelled(exog)
-    return source
-
-
-def _unit_columns(options: DesignOptions, data: Any) -> list[str]:
-    """The columns of `data` that say whose a row is, and so are no covariates."""
-    given = options.unit if isinstance(options.unit, list | tuple) else [options.unit]
-    columns = (
-        data if isinstance(data, Mapping) else getattr(data, "column_names", getattr(data, "columns", ()))
-    )
-    return [name for name in given if isinstance(name, str) and name in columns]
-
-
-def _formula_source(
-    formula: str, data: Any, namespace: Mapping[str, Any], options: DesignOptions, **roles: Any
-) -> Any:
-    read = FormulaSource if options.client is None else options.client.formula_source
-    roles["roles"] = roles.get("roles", {}) | dict.fromkeys(_unit_columns(options, data), "unit")
-    return read(formula, data, namespace, skipped=options.weight_columns, **roles)

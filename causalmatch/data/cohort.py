@@ -1,6 +1,6 @@
 """The analysed rows: their covariates, treatment, outcome, weights and strata."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -10,16 +10,16 @@ import pandas as pd
 
 from causalmatch.contracts import BoolArray, FloatArray, IntArray
 from causalmatch.data.block_sources import new_rows
-from causalmatch.data.blocks import dense, read_only, take_columns, take_rows
+from causalmatch.data.blocks import read_only, take_rows
+from causalmatch.data.copies import refuse_outcome_copy, refuse_treatment_copy
 from causalmatch.data.frames import as_days, as_numbers, as_typed, holds_times, listed, refuse_respellings
 from causalmatch.data.levels import TreatmentLevels
+from causalmatch.data.outcomes import outcome_column, read_outcome
 from causalmatch.data.rows import JoinedSource, Rows
 from causalmatch.data.sources import Covariates
 from causalmatch.exceptions import DataError, entry, require_memory, spelled, warn, within_memory
 from causalmatch.options import PROPENSITY, Days, DesignOptions
 
-# A few rows rule out nearly every column, so that only suspects are read whole.
-SCREENED_ROWS = 32
 # A survey weight below this share of the mean stands for zero, which some file readers give as 5.4e-79.
 NEGLIGIBLE_WEIGHT = 1e-8
 FEW_CLUSTERS = 4
@@ -263,33 +263,6 @@ def one_column(table: pd.DataFrame, option: str) -> pd.Series:
     return table.iloc[:, 0]
 
 
-def several_outcomes_error() -> DataError:
-    """The refusal of an outcome that isn't one column."""
-    recipe = spelled(
-        "build a cm.Design and fit a Cox model that takes weights, such as R's coxph, to design.matched_data()",
-        r="fit a Cox model that takes weights, such as survival::coxph, to matched_data(design)",
-    )
-    return DataError(
-        f"The outcome must be one column of numbers. For a (time, event) outcome, {recipe}. "
-        "Fit other outcomes one by one."
-    )
-
-
-def outcome_column(table: pd.DataFrame) -> pd.Series:
-    """The only column of an outcome. A survival outcome is refused."""
-    if table.shape[1] != 1 or isinstance(table.iloc[0, 0], tuple | list | np.ndarray):
-        raise several_outcomes_error()
-    return table.iloc[:, 0]
-
-
-def read_outcome(table: pd.DataFrame) -> pd.Series:
-    """The outcome in float64, under its name."""
-    column = outcome_column(table)
-    example = spelled(f"{entry('data', column.name)} == ...", r=f'~ {column.name} == "Yes"')
-    cure = f"For a yes-or-no outcome, compare it with the event's level: {example}"
-    return pd.Series(as_numbers(column, cure), index=column.index, name=str(column.name))
-
-
 def read_weights(table: pd.DataFrame) -> FloatArray:
     """Survey weights, none of which may be negative."""
     column = one_column(table, "sample_weight")
@@ -329,47 +302,6 @@ def read_labels(table: pd.DataFrame) -> IntArray:
         codes, levels = column.factorize()
         numbers = pd.factorize(numbers * len(levels) + codes)[0]
     return numbers
-
-
-def refuse_treatment_copy(covariates: Covariates, arm: IntArray) -> None:
-    """Refuse a covariate that has one value in each arm, and not the same in all."""
-    arms = [np.flatnonzero(arm == level) for level in range(arm.max() + 1)]
-    if min(map(len, arms)) < 2:
-        return
-
-    def splits_arms(values: FloatArray, rows: IntArray) -> BoolArray:
-        within = [np.ptp(values[arm[rows] == level], axis=0) for level in range(len(arms))]
-        return ~np.any(within, axis=0) & (np.ptp(values, axis=0) > 0)
-
-    screened = np.sort(np.concatenate([rows[:SCREENED_ROWS] for rows in arms]))
-    if names := _columns_where(splits_arms, covariates, screened):
-        raise DataError(
-            f"The covariate {listed(names)} tells the treatment exactly, so the arms have no overlap and no "
-            "unit has a counterpart. If it is the treatment or a copy of it, leave it out of the covariates."
-        )
-
-
-def refuse_outcome_copy(covariates: Covariates, outcome: pd.Series) -> None:
-    """Refuse a covariate that is the outcome, or that the outcome was computed from. Warn where that's unsure."""
-    endog = outcome.to_numpy()
-    if np.ptp(endog) == 0:
-        return
-
-    def orders_outcome(values: FloatArray, rows: IntArray) -> BoolArray:
-        order = np.argsort(values, axis=0)
-        steps, rises = (
-            np.diff(np.take_along_axis(values, order, axis=0), axis=0),
-            np.diff(endog[rows][order], axis=0),
-        )
-        monotone = (rises >= 0).all(axis=0) | (rises <= 0).all(axis=0)
-        return monotone & ((steps > 0) | (rises == 0)).all(axis=0)
-
-    screened = np.union1d(np.arange(min(len(endog), SCREENED_ROWS)), [endog.argmin(), endog.argmax()])
-    names = _columns_where(orders_outcome, covariates, screened)
-    if named := [name for name in names if outcome.name in (name, name.partition("[")[0])]:
-        raise DataError(f"The covariate {listed(named)} is the outcome. Leave it out of the covariates.")
-    if names and len(endog) > SCREENED_ROWS:
-        warn(f"The covariate {listed(names)} tells the outcome exactly. If it is the outcome, leave it out.")
 
 
 def _constraint_tables(
@@ -427,13 +359,3 @@ def _analysed(
 
 def _subset(tables: Mapping[str, pd.DataFrame], before: Rows, after: Rows) -> dict[str, pd.DataFrame]:
     return {role: table[after.kept[before.kept]] for role, table in tables.items()}
-
-
-def _columns_where(
-    holds: Callable[[FloatArray, IntArray], BoolArray], covariates: Covariates, screened: IntArray
-) -> list[str]:
-    matrix = covariates.matrix
-    suspects = np.flatnonzero(holds(dense(take_rows(matrix, screened)), screened))[:SCREENED_ROWS]
-    if len(suspects):
-        suspects = suspects[holds(take_columns(matrix, suspects), np.arange(matrix.shape[0]))]
-    return [covariates.names[j] for j in suspects]

@@ -16,9 +16,9 @@ from formulaic.errors import DataMismatchWarning, FormulaicError
 from formulaic.parser.types import Factor, Term
 
 from causalmatch.contracts import BoolArray, Matrix
-from causalmatch.data.cohort import several_outcomes_error
 from causalmatch.data.expressions import Expression, Values
 from causalmatch.data.frames import as_frame, holds_numbers, is_labelled, listed, select
+from causalmatch.data.outcomes import several_outcomes_error
 from causalmatch.data.sources import Covariates, Gaps, Source, as_matrix, new_frame, stores_sparse
 from causalmatch.data.terms import Parsed, count_columns, factors_in
 from causalmatch.exceptions import DataError, within_memory

@@ -103,7 +103,9 @@ class BlockSource(Source):
 def holds_blocks(exog: object) -> bool:
     """Whether a mapping's values are blocks, as opposed to the columns of one table."""
     return isinstance(exog, Mapping) and any(
-        len(getattr(value, "shape", ())) > 1 or (is_table(value) and not hasattr(value, "dtype"))
+        len(getattr(value, "shape", ())) > 1
+        or (is_table(value) and not hasattr(value, "dtype"))
+        or isinstance(value, Source)
         for value in exog.values()
     )
 

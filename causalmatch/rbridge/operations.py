@@ -11,8 +11,9 @@ from causalmatch.anchor.inputs import INTERCEPT
 from causalmatch.anchor.model import AnchorRegression, rename_coefficients
 from causalmatch.api.models import Design
 from causalmatch.api.results import MatchingResults
+from causalmatch.data.block_sources import FORMULA_BLOCK
 from causalmatch.data.sources import ArraySource
-from causalmatch.exceptions import called_from_r
+from causalmatch.exceptions import DataError, called_from_r
 from causalmatch.rbridge.components import build_components
 from causalmatch.rbridge.records import as_record, estimate_record, match_record, supplied_data
 from causalmatch.rbridge.wire import Live, decode, encode
@@ -38,10 +39,14 @@ def run(operation: str, arguments: Any) -> Any:
     return reply | {"warnings": list(dict.fromkeys(str(item.message) for item in caught))}
 
 
-def _design(model: Mapping[str, Any], options: Mapping[str, Any]) -> Live:
+def _design(model: Mapping[str, Any], options: Mapping[str, Any], blocks: Mapping[str, Any] | None) -> Live:
+    blocks = blocks and {name: _covariates(block) for name, block in blocks.items()}
     if "terms" in model:
-        return Live(Design.from_formula(_formula(model), model["data"], **options))
-    return Live(Design(_covariates(model), model["response"], **options))
+        return Live(Design.from_formula(_formula(model), model["data"], blocks=blocks, **options))
+    if blocks and FORMULA_BLOCK in blocks:
+        raise DataError(f"{FORMULA_BLOCK!r} is the name of the block x. Give the other one another.")
+    exog = {FORMULA_BLOCK: _covariates(model), **blocks} if blocks else _covariates(model)
+    return Live(Design(exog, model["response"], **options))
 
 
 def _effect(design: Design, outcome: Any, options: Mapping[str, Any]) -> Live:

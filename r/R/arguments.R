@@ -93,6 +93,9 @@ read_options <- function(options, data) {
   if (!is.null(names(options[["caliper"]]))) {
     options$caliper <- check_named(as.list(options$caliper), "the calipers")
   }
+  if (!is.null(options$block_weights)) {
+    options$block_weights <- check_named(as.list(options$block_weights), "the block weights")
+  }
   if (!is.null(options$cov_kwds)) {
     options$cov_kwds <- check_named(as.list(options$cov_kwds), "the entries of cov_kwds")
   }

@@ -5,31 +5,45 @@ causal_match <- function(x, ...) UseMethod("causal_match", dispatched(x, ...))
 causal_match.formula <- function(formula, data, ..., representation = "auto", estimand = "ate", n_neighbors = NULL,
                                  replace = TRUE, method = "auto", exact = NULL, caliper = NULL,
                                  caliper_units = "sd", caliper_scale = "logit", max_distance = NULL, trim = NULL,
-                                 sample_weight = NULL, treated = NULL, reference = NULL, unit = NULL,
-                                 missing = "raise", rng = 0, n_jobs = NULL, client = NULL) {
+                                 block_weights = NULL, sample_weight = NULL, unit = NULL, treated = NULL,
+                                 reference = NULL, missing = "raise", rng = 0, n_jobs = NULL, client = NULL,
+                                 blocks = NULL) {
   refuse_extra(...)
   given <- formula_arguments(formula, data, generic_call(match.call(), "causal_match"))
   data <- given$data
   options <- read_options(mget(DESIGN_OPTIONS), data)
   skipped <- c(columns_named(sample_weight, data), columns_named(unit, data))
   model <- formula_model(given$formula, data, "treatment", skipped)
-  match_design(list(data = data, model = model, options = options), given$call, client)
+  inputs <- list(data = data, model = model, options = options, blocks = read_blocks(blocks))
+  match_design(inputs, given$call, client)
 }
 
 causal_match.default <- function(x, treatment, ..., representation = "auto", estimand = "ate", n_neighbors = NULL,
                                  replace = TRUE, method = "auto", exact = NULL, caliper = NULL,
                                  caliper_units = "sd", caliper_scale = "logit", max_distance = NULL, trim = NULL,
-                                 sample_weight = NULL, treated = NULL, reference = NULL, unit = NULL,
-                                 missing = "raise", rng = 0, n_jobs = NULL, client = NULL) {
+                                 block_weights = NULL, sample_weight = NULL, unit = NULL, treated = NULL,
+                                 reference = NULL, missing = "raise", rng = 0, n_jobs = NULL, client = NULL,
+                                 blocks = NULL) {
   refuse_extra(...)
   data <- if (is.data.frame(x)) x
   model <- matrix_model(x, treatment, "treatment")
-  inputs <- list(data = data, model = model, options = read_options(mget(DESIGN_OPTIONS), data))
+  options <- read_options(mget(DESIGN_OPTIONS), data)
+  inputs <- list(data = data, model = model, options = options, blocks = read_blocks(blocks))
   match_design(inputs, generic_call(match.call(), "causal_match"), client)
 }
 
 # A client changes no result and belongs to one session, so it isn't stored.
-DESIGN_OPTIONS <- setdiff(names(formals(causal_match.formula)), c("formula", "data", "...", "client"))
+DESIGN_OPTIONS <- setdiff(names(formals(causal_match.formula)), c("formula", "data", "...", "client", "blocks"))
+
+read_blocks <- function(blocks) {
+  is_block <- function(x) length(dim(x)) == 2
+  if (!is.null(blocks) && (!is_plain_list(blocks) || !all(vapply(blocks, is_block, TRUE)))) {
+    abort("blocks must be a named list of matrices or data frames, as in list(text = embeddings).")
+  }
+  if (length(blocks)) check_named(blocks, "the blocks")
+}
+
+block_names <- function(x) name_list(if (!is.data.frame(x)) colnames(x))
 
 # The columns of `data` that an option names or reads.
 columns_named <- function(option, data) {
@@ -54,7 +68,8 @@ build_design <- function(inputs, client = NULL) {
   treatment <- as_treatment(as_doubles(model$columns[[model$response]]))
   model$columns[[model$response]] <- replace(treatment, inputs$unobserved, NA)
   for (level in c("treated", "reference")) options[level] <- list(treated_level(options[[level]], treatment))
-  call_python("design", model = model_for_python(model, inputs$data), options = options)
+  blocks <- if (!is.null(inputs$blocks)) lapply(inputs$blocks, function(x) list(x = x, names = block_names(x)))
+  call_python("design", model = model_for_python(model, inputs$data), options = options, blocks = blocks)
 }
 
 # Whole numbers read as 1 and 0 in summaries, not as 1.0 and 0.0.

@@ -77,18 +77,25 @@ refit.causalmatch_effect <- function(object, ...) {
   fit_effect(refit(object$design), stored_inputs(object), object$call)
 }
 
-predict.causalmatch_effect <- function(object, newdata, type = c("effect", "outcomes"), ...) {
+predict.causalmatch_effect <- function(object, newdata, type = c("effect", "outcomes"), ..., blocks = NULL) {
   refuse_extra(...)
   type <- match.arg(type)
   design <- object$design
   if (missing(newdata) || is.null(newdata)) {
     from_data <- !is.null(design$inputs$model) && !is.null(design$inputs$data)
     rows <- if (from_data) analysed_data(design) else design$covs
-    predicted <- predict(object, rows %||% abort("The covariates aren't in R, so pass newdata."), type)
+    blocks <- lapply(design$inputs$blocks, function(x) x[design$rows, , drop = FALSE])
+    predicted <- predict(object, rows %||% abort("The covariates aren't in R, so pass newdata."), type, blocks = blocks)
     positions <- match(seq_len(design$n_supplied), design$rows)
     return(if (is.data.frame(predicted)) `rownames<-`(predicted[positions, ], NULL) else predicted[positions])
   }
   rows <- list(exog = new_rows(newdata, design$inputs))
+  fitted <- design$inputs$blocks
+  if (!setequal(names(read_blocks(blocks)), names(fitted))) {
+    known <- if (is.null(fitted)) "it has none" else quoted(names(fitted))
+    abort("blocks must hold the new rows of each of the design's blocks: ", known, ".")
+  }
+  if (!is.null(fitted)) rows$exog <- c(list(table = rows$exog), Map(new_matrix, blocks[names(fitted)], fitted))
   predicted <- call_method(object, paste0("predict_", type), rows)
   if (is.data.frame(predicted)) predicted else unname(predicted)
 }

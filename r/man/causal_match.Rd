@@ -10,14 +10,16 @@ causal_match(x, ...)
 \method{causal_match}{formula}(formula, data, ..., representation = "auto", estimand = "ate",
   n_neighbors = NULL, replace = TRUE, method = "auto", exact = NULL, caliper = NULL,
   caliper_units = "sd", caliper_scale = "logit", max_distance = NULL, trim = NULL,
-  sample_weight = NULL, treated = NULL, reference = NULL, unit = NULL,
-  missing = "raise", rng = 0, n_jobs = NULL, client = NULL)
+  block_weights = NULL, sample_weight = NULL, unit = NULL, treated = NULL,
+  reference = NULL, missing = "raise", rng = 0, n_jobs = NULL, client = NULL,
+  blocks = NULL)
 
 \method{causal_match}{default}(x, treatment, ..., representation = "auto", estimand = "ate",
   n_neighbors = NULL, replace = TRUE, method = "auto", exact = NULL, caliper = NULL,
   caliper_units = "sd", caliper_scale = "logit", max_distance = NULL, trim = NULL,
-  sample_weight = NULL, treated = NULL, reference = NULL, unit = NULL,
-  missing = "raise", rng = 0, n_jobs = NULL, client = NULL)
+  block_weights = NULL, sample_weight = NULL, unit = NULL, treated = NULL,
+  reference = NULL, missing = "raise", rng = 0, n_jobs = NULL, client = NULL,
+  blocks = NULL)
 }
 \arguments{
 \item{formula}{\code{treatment ~ covariates}, with any of R's terms. A \code{.} leaves out the survey weights
@@ -48,6 +50,10 @@ causal_match(x, ...)
   of these arms beyond the other's range, like \code{discard} in \pkg{MatchIt}. \code{c(0.1, 0.9)}, or just \code{0.1},
   keeps the scores between those limits. The score isn't fitted again.}
 \item{max_distance}{The largest distance allowed, in the representation's own units.}
+\item{blocks}{Further covariates, as a named list of matrices, sparse matrices or data frames with the same rows, such as
+  \code{list(text = embeddings)}. Each gets as much say as the other covariates, which are the block \code{"table"}.
+  A wide block has one line in the balance table.}
+\item{block_weights}{Changes the say of the named blocks, as in \code{c(text = 0.5)}.}
 \item{sample_weight}{Positive survey weights: a column name, a one-sided formula or a vector.}
 \item{treated}{The treated level. Needed unless the treatment is 0/1 or logical. It may be a value's label.
   Of three or more levels, it is the one whose units the ATT is for, like \code{focal} in \pkg{WeightIt}.}

@@ -7,7 +7,7 @@
 estimate_effect(design, outcome, ..., estimator = "bias_corrected", cov_type = NULL,
   cov_kwds = NULL, target = "population")
 
-\method{predict}{causalmatch_effect}(object, newdata, type = c("effect", "outcomes"), ...)
+\method{predict}{causalmatch_effect}(object, newdata, type = c("effect", "outcomes"), ..., blocks = NULL)
 }
 \arguments{
 \item{design}{A design from \code{\link{causal_match}}.}
@@ -25,6 +25,7 @@ estimate_effect(design, outcome, ..., estimator = "bias_corrected", cov_type = N
   mean expected effect in this \code{"sample"}, given its covariates.}
 \item{object}{A fit from \code{estimate_effect}.}
 \item{newdata}{Covariates in the form of the fitted ones. By default, the fitted rows.}
+\item{blocks}{For a design with blocks, the same rows of each as \code{newdata} holds.}
 \item{type}{\code{"effect"} gives each row's expected effect, and \code{"outcomes"} a data frame of its expected
   outcomes as \code{control} and as \code{treated}.}
 }

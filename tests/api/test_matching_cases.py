@@ -171,7 +171,7 @@ def test_requests_beyond_memory_are_refused_with_the_size_and_the_option():
     [
         ({"n_neighbours": 2}, TypeError, "Did you mean 'n_neighbors'"),
         ({"cov_type": "bootstrap"}, TypeError, "option of fit"),
-        ({"estimand": "late"}, ValueError, "'ate', 'att', 'atc'; got 'late'"),
+        ({"estimand": "late"}, ValueError, "'ate', 'att', 'atc', 'ato'; got 'late'"),
         ({"n_neighbors": 1.5}, ValueError, "whole number"),
         ({"replace": False}, ValueError, 'needs estimand="att"'),
         ({"replace": "no"}, ValueError, "True or False"),

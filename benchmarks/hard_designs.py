@@ -109,7 +109,7 @@ HARD_DATA = {
     "1500-schools": partial(schools, n_rows=12_000, n_schools=1500),
     "idle-schools": partial(schools, strength=0.0),
     "crossed-factors": surgeons,
-    "embedding": partial(embedding_beside_age, declared=False),
+    "embedding-beside-age": partial(embedding_beside_age, declared=False),
     "embedding-as-block": partial(embedding_beside_age, declared=True),
     "curve-in-embedding": curve_in_embedding,
     "many-words": many_words,

@@ -47,7 +47,7 @@ def test_the_index_follows_many_small_slopes_and_noise_has_no_components():
     assert best_correlation(treatment_index(training, range(0))(exog), score) > 0.6
 
 
-@pytest.mark.parametrize("name", ["embedding", "rule-both", "many-words"])
+@pytest.mark.parametrize("name", ["embedding-beside-age", "rule-both", "many-words"])
 def test_wide_confounding_is_removed(name):
     endog, exog, treatment, _, _ = HARD_DATA[name](np.random.default_rng(3))
     results = cm.Matching(endog, exog, treatment).fit()

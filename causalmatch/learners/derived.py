@@ -25,6 +25,8 @@ from causalmatch.parallel import one_thread
 WIDEST_WITHOUT_COMPONENTS = 100
 DECOMPOSED_ROWS, ROTATED_ROWS, SEARCHED_ROWS = 1000, 20_000, 5000
 MOST_ODDS = 3
+# Rules that explain more of the treatment mark where an arm is absent, and a learner would extrapolate along them.
+MOST_EXPLAINED = 0.6
 MOST_COMPONENTS, ROWS_PER_COMPONENT = 24, 25
 # With more rows for each column, the weights balance all slopes.
 ROWS_PER_COLUMN = 10
@@ -58,6 +60,7 @@ class TreatmentRules:
     """
 
     model: SplineModel
+    terms: list[int]
 
     @classmethod
     def fit(cls, training: Training) -> Self:
@@ -71,13 +74,17 @@ class TreatmentRules:
         pooled = replace(
             training, treatment=np.zeros_like(among), rank=2 * training.rank + treatment, endog=endog
         )
-        return cls(learn_splines(pooled, among))
+        model = learn_splines(pooled, among)
+        explained = np.vstack(
+            list(map_taken(model.predict, training.exog, training.subsample(len(among), among)))
+        )[:, 0].var()
+        return cls(model, model.nonlinear if explained < MOST_EXPLAINED else [])
 
     def __len__(self) -> int:
-        return len(self.model.nonlinear)
+        return len(self.terms)
 
     def __call__(self, block: Block) -> FloatArray:
-        return self.model.term_values(block, self.model.nonlinear).round(DECIMALS)
+        return self.model.term_values(block, self.terms).round(DECIMALS)
 
 
 def principal_components(training: Training) -> Projection:

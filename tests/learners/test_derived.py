@@ -62,3 +62,11 @@ def test_a_rare_arm_keeps_an_interval_near_that_of_a_trial(n_treated, seed):
     exog, treatment = rng.normal(size=(200, 20)), np.arange(200) < n_treated
     results = cm.Matching(exog[:, 0] + rng.normal(size=200), exog, treatment, estimand="att").fit()
     assert results.bse.item() < 2 / np.sqrt(n_treated)
+
+
+def test_rules_that_all_but_part_the_arms_are_left_out():
+    rng = np.random.default_rng(4)
+    exog = rng.normal(size=(600, 5))
+    rule = 2.0 * ((exog[:, 0] > 0) & (exog[:, 1] > -0.5)) - 1
+    assert len(TreatmentRules.fit(training_of(exog, 1.2 * rule, rng))) > 0
+    assert len(TreatmentRules.fit(training_of(exog, 4 * rule, rng))) == 0

@@ -34,11 +34,6 @@ class Factor:
     small: BoolArray
     codes: IntArray
 
-    def rows_with_both_arms(self, treatment: BoolArray) -> BoolArray:
-        """Marks the rows whose level holds treated units and controls."""
-        treated = np.bincount(self.codes, treatment)
-        return ((treated > 0) & (treated < np.bincount(self.codes)))[self.codes]
-
 
 def many_level_factors(matrix: Matrix, *, n_jobs: int | None = 1) -> list[Factor]:
     """The factors with many small levels, the longest first."""
@@ -69,6 +64,12 @@ def many_level_factors(matrix: Matrix, *, n_jobs: int | None = 1) -> list[Factor
         numbers = map_blocks(partial(level_codes, columns[run]), matrix, n_jobs=n_jobs)
         factors.append(Factor(columns[run], small[run], np.concatenate(list(numbers))))
         starts = np.where(places >= run.start, np.maximum(starts, np.minimum(places, last) + 1), starts)
+
+
+def in_shared_cells(cells: IntArray, treatment: BoolArray) -> BoolArray:
+    """Whether each row's cell holds both arms."""
+    treated = np.bincount(cells, treatment)
+    return ((treated > 0) & (treated < np.bincount(cells)))[cells]
 
 
 def level_codes(columns: IntArray, block: Block) -> IntArray:

@@ -69,15 +69,14 @@ class TreatmentRules:
         among = np.zeros(len(treatment), bool)
         # Least squares would give each unit of a rare arm a rule of its own. A case-control sample has none so rare.
         sampled = training.rank < MOST_ODDS * training.in_arm.sum(axis=0).min()
-        among[training.subsample(SEARCHED_ROWS, sampled)] = True
+        rows = training.subsample(SEARCHED_ROWS, sampled)
+        among[rows] = True
         endog = (treatment - treatment[among].mean()) / treatment[among].std()
-        pooled = replace(
+        one_arm = replace(
             training, treatment=np.zeros_like(among), rank=2 * training.rank + treatment, endog=endog
         )
-        model = learn_splines(pooled, among)
-        explained = np.vstack(
-            list(map_taken(model.predict, training.exog, training.subsample(len(among), among)))
-        )[:, 0].var()
+        model = learn_splines(one_arm, among)
+        explained = np.vstack(list(map_taken(model.predict, training.exog, rows)))[:, 0].var()
         return cls(model, model.nonlinear if explained < MOST_EXPLAINED else [])
 
     def __len__(self) -> int:

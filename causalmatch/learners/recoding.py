@@ -8,7 +8,7 @@ import numpy as np
 
 from causalmatch.contracts import Block, BoolArray, FloatArray, OutcomeModel, Sample
 from causalmatch.data.blocks import keep_columns
-from causalmatch.data.factors import many_level_factors
+from causalmatch.data.factors import in_shared_cells, many_level_factors
 from causalmatch.data.layout import join_columns, pooled
 from causalmatch.data.outliers import Outliers
 from causalmatch.learners.blend import BLENDS, fit_blend
@@ -63,7 +63,7 @@ class RecodedRegression:
         """Fit the stack that `name` picks from `BLENDS`."""
         found = many_level_factors(sample.exog, n_jobs=sample.n_jobs)
         # Within a factor that tells the treatment there is nothing to compare, which the overlap check reports.
-        factors = [factor for factor in found if factor.rows_with_both_arms(sample.treatment).any()]
+        factors = [factor for factor in found if in_shared_cells(factor.codes, sample.treatment).any()]
         kept = np.ones(sample.exog.shape[1], bool)
         for factor in factors:
             kept[factor.columns[factor.small]] = False

@@ -9,12 +9,12 @@ import pandas as pd
 
 from causalmatch.contracts import TARGET_ARMS, BoolArray, FloatArray, IntArray, Weighting
 from causalmatch.data.blocks import dense, require_local, take_rows
+from causalmatch.data.factors import in_shared_cells
 from causalmatch.data.frames import listed
 from causalmatch.data.randomness import Shuffle
 from causalmatch.exceptions import DataError, TooLargeError, check_count
 from causalmatch.methods.columns import Columns
 from causalmatch.methods.linearization import BalancedMeans
-from causalmatch.methods.score import in_shared_cells
 from causalmatch.methods.selection import Selection, SelectionProblem
 from causalmatch.methods.strata import scaled_to_target, target_within
 from causalmatch.methods.study import Study

@@ -12,12 +12,12 @@ import pandas as pd
 
 from causalmatch.contracts import Block, FloatArray, IntArray, Weighting
 from causalmatch.data.blocks import dense, map_blocks, map_columns, take_columns
+from causalmatch.data.factors import in_shared_cells
 from causalmatch.data.frames import listed
 from causalmatch.data.scaling import ROUNDING
 from causalmatch.exceptions import DataError, entry
 from causalmatch.methods.linearization import CellMeans
 from causalmatch.methods.pools import fingerprints
-from causalmatch.methods.score import in_shared_cells
 from causalmatch.methods.strata import weighting_by_cells
 from causalmatch.methods.study import Study
 

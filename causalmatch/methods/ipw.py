@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import log_expit
 
 from causalmatch.contracts import Weighting
+from causalmatch.data.factors import in_shared_cells
 from causalmatch.methods.linearization import CellMeans
-from causalmatch.methods.score import in_shared_cells
 from causalmatch.methods.strata import scaled_to_target, target_within
 from causalmatch.methods.study import Study
 

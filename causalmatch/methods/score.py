@@ -11,6 +11,7 @@ from scipy.special import expit, logit
 from causalmatch.contracts import Block, BoolArray, FloatArray, IntArray, Matrix
 from causalmatch.data.blocks import add_columns, map_blocks
 from causalmatch.data.cohort import Cohort
+from causalmatch.data.factors import in_shared_cells
 from causalmatch.methods.columns import Columns, Projection
 from causalmatch.representations.logit import LinearLogit, likelihood_terms
 from causalmatch.representations.propensity import Propensity
@@ -117,12 +118,6 @@ class StratumIntercepts:
 def strata_in_exog(cohort: Cohort) -> bool:
     """Whether the columns that make the exact strata, if there are any, are all covariates too."""
     return set(cohort.tables.get("exact", ())) <= set(cohort.covariates.inputs or cohort.covariates.names)
-
-
-def in_shared_cells(cells: IntArray, treatment: BoolArray) -> BoolArray:
-    """Whether each row's cell holds both arms."""
-    treated = np.bincount(cells, treatment)
-    return ((treated > 0) & (treated < np.bincount(cells)))[cells]
 
 
 def _dummies(count: int, block: Block, column: IntArray) -> Block:

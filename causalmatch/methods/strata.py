@@ -3,9 +3,9 @@
 import numpy as np
 
 from causalmatch.contracts import TARGET_ARMS, BoolArray, FloatArray, IntArray, Weighting
+from causalmatch.data.factors import in_shared_cells
 from causalmatch.exceptions import DataError
 from causalmatch.methods.linearization import CellMeans
-from causalmatch.methods.score import in_shared_cells
 from causalmatch.methods.study import Study
 
 

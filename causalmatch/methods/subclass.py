@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from causalmatch.contracts import TARGET_ARMS, BoolArray, FloatArray, IntArray, Weighting
+from causalmatch.data.factors import in_shared_cells
 from causalmatch.exceptions import DataError, check_count
 from causalmatch.methods.ipw import weight_slopes
 from causalmatch.methods.linearization import CellMeans
-from causalmatch.methods.score import in_shared_cells
 from causalmatch.methods.strata import weighting_by_cells
 from causalmatch.methods.study import Study
 

@@ -6,7 +6,7 @@ import pandas as pd
 from causalmatch.contracts import Estimand, FloatArray
 from causalmatch.data.blocks import map_rows
 from causalmatch.data.cohort import Cohort
-from causalmatch.data.factors import many_level_factors
+from causalmatch.data.factors import in_shared_cells, many_level_factors
 from causalmatch.data.outliers import Outliers
 from causalmatch.diagnostics.balance import NAMED_IN_HEADLINE, balance_table
 
@@ -41,7 +41,7 @@ def one_arm_levels(cohort: Cohort, target: FloatArray, n_jobs: int | None) -> pd
     """For each factor of many levels in which some of the target has no other arm: its levels, and those with both."""
     counts = {}
     for factor in many_level_factors(cohort.covariates.matrix, n_jobs=n_jobs):
-        both = factor.rows_with_both_arms(cohort.treatment)
+        both = in_shared_cells(factor.codes, cohort.treatment)
         if share := np.average(~both, weights=target):
             first, last = (cohort.covariates.names[column] for column in factor.columns[[0, -1]])
             stem = first.rpartition("[")[0]

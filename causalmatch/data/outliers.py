@@ -12,12 +12,12 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse, special
 
-from causalmatch.compiled import inlined, kernel
 from causalmatch.contracts import Block, FloatArray, IntArray, Matrix
 from causalmatch.data.blocks import add_columns
 from causalmatch.data.layout import join_columns, table_columns
 from causalmatch.data.remembered import map_columns_once
-from causalmatch.data.scaling import ROUNDING, Scaler, sorted_entries
+from causalmatch.data.scaling import ROUNDING, Scaler
+from causalmatch.data.tally import Tally
 
 # Hampel's identifier, on the upper quartile of the absolute deviations: 6.9 SDs of a normal column.
 FENCE = 6.0
@@ -105,23 +105,52 @@ class Outliers:
 
 
 def _band_copies(band: Any) -> tuple[int, list[Copy]]:
-    (nonzero, ends), found, copies = sorted_entries(band), np.zeros((band.shape[1], 5)), []
-    room = np.diff(ends).max(initial=0) + 1
-    _fill_outliers(nonzero, ends, band.shape[0], *np.ones((3, room)), np.empty(room, np.intp), found)
-    for column in np.flatnonzero(found[:, 0]).tolist():
-        count, centre, cut, farthest, long_tail = found[column]
-        copy = Copy(column, centre, cut, int(count), farthest)
-        values = nonzero[ends[column] : ends[column + 1]]
-        values = np.append(values, np.zeros(band.shape[0] - len(values)))
-        if cut < np.inf:
-            is_stray = (
-                np.mean(values == centre) < 1 / 2 and np.mean(np.abs(values - centre) > cut) < STRAY_SHARE
+    rows = Tally.of(band)
+    found: dict[int, list[Copy]] = {}
+    # A code that fills many rows moves the quantiles of the rows, but not those of the distinct values.
+    for tally in (rows, rows.distinct()):
+        reach = tally.deviation(-(-3 * tally.n_off_median // 4))
+        farthest = tally.deviation(tally.n_off_median)
+        suspects = (np.diff(rows.ends) > 2) & (farthest > FENCE * reach)
+        for column in np.flatnonzero(suspects & (reach > ROUNDING * np.abs(tally.median))).tolist():
+            found[column] = found.get(column) or _copies(
+                column, *rows.column(column), tally.median[column], reach[column]
             )
-            copies.append(replace(copy, is_stray=bool(is_stray)))
-        if long_tail:
-            knots, scores = _normal_scores(np.sort(values[np.abs(values - centre) <= cut]))
-            copies.append(replace(copy, knots=knots, scores=scores))
-    return band.shape[1], copies
+    return band.shape[1], [copy for column in sorted(found) for copy in found[column]]
+
+
+def _copies(column: int, levels: FloatArray, counts: IntArray, centre: float, reach: float) -> list[Copy]:
+    """The copies of a column, if far values rule it. `reach` is the upper quartile of its non-zero deviations."""
+    n_rows, deviations = counts.sum(), np.abs(levels - centre)
+    ordered = np.sort(deviations)
+    cut, relative = _first_gap(ordered, reach, GAP), deviations / reach
+    kept = counts * (deviations <= cut)
+    inside, winsorised = kept @ relative**2, kept @ relative.clip(max=FENCE) ** 2
+    # No column is scaled by less than this, so a rare one has no spread for far values to inflate.
+    floor = n_rows / 4
+    long_tail = inside > TAIL_INFLATION**2 * max(winsorised, floor)
+    if long_tail:
+        cut, n_far = _first_gap(ordered, reach, GAP_IN_LONG_TAIL), counts @ (relative > FENCE * SLACK)
+    elif counts @ relative**2 > CUT_OFF_INFLATION**2 * max(inside, floor):
+        n_far = n_rows - kept.sum()
+    else:
+        return []
+    farthest = levels[0] if deviations[0] > deviations[-1] else levels[-1]
+    copy, copies, within = Copy(column, centre, cut, int(n_far), farthest), [], deviations <= cut
+    if cut < np.inf:
+        is_stray = counts @ (deviations == 0) / n_rows < 1 / 2 and counts @ ~within / n_rows < STRAY_SHARE
+        copies.append(replace(copy, is_stray=bool(is_stray)))
+    if long_tail:
+        knots, scores = _normal_scores(np.repeat(levels[within], counts[within]))
+        copies.append(replace(copy, knots=knots, scores=scores))
+    return copies
+
+
+def _first_gap(ordered: FloatArray, reach: float, ratio: float) -> float:
+    """The middle of the first step beyond the fence that multiplies the deviation by `ratio`, or infinity."""
+    inner, outer = ordered[:-1], ordered[1:]
+    is_gap = outer > SLACK * np.maximum(FENCE * reach, ratio * inner)
+    return np.min((inner + outer)[is_gap] / 2, initial=np.inf)
 
 
 def _normal_scores(ordered: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -129,82 +158,3 @@ def _normal_scores(ordered: FloatArray) -> tuple[FloatArray, FloatArray]:
     knots = np.unique(ordered[(special.ndtr(KNOTS) * (len(ordered) - 1)).round().astype(int)])
     ranks = (np.searchsorted(ordered, knots) + np.searchsorted(ordered, knots, "right")) / 2
     return knots, special.ndtri(ranks / len(ordered))
-
-
-@kernel
-def _fill_outliers(
-    nonzero: FloatArray,
-    ends: IntArray,
-    n_rows: int,
-    levels: FloatArray,
-    counts: FloatArray,
-    ones: FloatArray,
-    order: IntArray,
-    found: FloatArray,
-) -> None:
-    """`levels`, `counts` and `order` are working memory, with room for any column's distinct values."""
-    for column in range(len(found)):
-        stop = ends[column + 1]
-        size, zeros = np.intp(0), n_rows - (stop - ends[column])
-        for place in range(ends[column], stop + 1):
-            if zeros and (place == stop or nonzero[place] > 0):
-                levels[size], counts[size], size, zeros = 0.0, zeros, size + 1, 0
-            if place < stop:
-                if size == 0 or nonzero[place] != levels[size - 1]:
-                    levels[size], counts[size], size = nonzero[place], 0.0, size + 1
-                counts[size - 1] += 1
-        # A code that fills many rows moves the quantiles of the rows, but not those of the distinct values.
-        for masses in (counts, ones):
-            if size > 2 and found[column, 0] == 0:
-                _judge(size, levels, counts, masses, order, found[column])
-
-
-@inlined
-def _judge(
-    size: int, levels: FloatArray, counts: FloatArray, masses: FloatArray, order: IntArray, found: FloatArray
-) -> None:
-    """If far values rule the column, fill `found` as `_band_copies` reads it. Quantiles are under `masses`."""
-    total, passed, centre = 0.0, 0.0, 0.0
-    for at in range(size):
-        total += masses[at]
-    for at in range(size):
-        before, passed = passed, passed + masses[at]
-        centre += levels[at] / 2 * ((before < total / 2 <= passed) + (before <= total / 2 < passed))
-
-    # Taking the further end each time meets the deviations in descending order.
-    low, high = 0, size - 1
-    for place in range(size - 1, -1, -1):
-        lower = centre - levels[low] > levels[high] - centre
-        order[place] = low if lower else high
-        low, high = low + lower, high - (not lower)
-    total -= masses[order[0]] * (levels[order[0]] == centre)
-    passed, reach, previous, cut, wide_cut = 0.0, 0.0, 0.0, np.inf, np.inf
-    for place in range(size):
-        nearest = order[place]
-        deviation = abs(levels[nearest] - centre)
-        if passed < 0.75 * total:
-            passed, reach = passed + masses[nearest] * (deviation > 0), deviation
-        elif deviation > SLACK * max(FENCE * reach, GAP * previous):
-            cut = min(cut, (previous + deviation) / 2)
-            if deviation > SLACK * GAP_IN_LONG_TAIL * previous:
-                wide_cut = min(wide_cut, (previous + deviation) / 2)
-        previous = deviation
-    if reach <= ROUNDING * abs(centre):
-        return
-
-    whole = inside = winsorised = n_rows = n_cut = n_far = 0.0
-    for at in range(size):
-        deviation, count = abs(levels[at] - centre) / reach, counts[at]
-        kept = deviation * reach <= cut
-        whole += count * deviation**2
-        inside += count * deviation**2 * kept
-        winsorised += count * min(deviation, FENCE) ** 2 * kept
-        n_rows += count
-        n_cut += count * (not kept)
-        n_far += count * (deviation > FENCE * SLACK)
-    # No column is scaled by less than this, so a rare one has no spread for far values to inflate.
-    floor = n_rows / 4
-    long_tail = inside > TAIL_INFLATION**2 * max(winsorised, floor)
-    if long_tail or whole > CUT_OFF_INFLATION**2 * max(inside, floor):
-        found[0], found[1], found[2] = n_far if long_tail else n_cut, centre, wide_cut if long_tail else cut
-        found[3], found[4] = levels[order[size - 1]], long_tail

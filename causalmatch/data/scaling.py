@@ -1,18 +1,16 @@
 """Centres and scales of columns, the same for dense and sparse storage."""
 
-import math
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
-from causalmatch.compiled import inlined, kernel
-from causalmatch.contracts import Block, BoolArray, FloatArray, IntArray, Matrix
+from causalmatch.contracts import Block, BoolArray, FloatArray, Matrix
 from causalmatch.data.blocks import dense
 from causalmatch.data.layout import Layout, layout_of
 from causalmatch.data.remembered import map_columns_once
+from causalmatch.data.tally import Tally
 from causalmatch.exceptions import DataError, check_choice
 
 Scale: TypeAlias = Literal["auto", "sd"] | None
@@ -98,20 +96,6 @@ class Scaler:
         return float(np.sqrt(np.sum(self.variance + self.mean**2)))
 
 
-def sorted_entries(band: Any) -> tuple[FloatArray, IntArray]:
-    """The non-zero values of a band, sorted within each column, and where each column's begin and end."""
-    if isinstance(band, np.ndarray):
-        stored = band.T != 0
-        nonzero, ends = band.T[stored], np.cumsum([0, *map(np.count_nonzero, stored)])
-    else:
-        stored = band.data != 0
-        nonzero, ends = band.data[stored], band.indptr - np.searchsorted(np.flatnonzero(~stored), band.indptr)
-    # Sums run over sorted values, so neither row order nor storage changes a bit of the result.
-    for start, stop in pairwise(ends.tolist()):
-        nonzero[start:stop].sort()
-    return nonzero, ends.astype(np.int64)
-
-
 def _as_wholes(
     factor: FloatArray, sd: FloatArray, off_median: FloatArray, layout: Layout, among: BoolArray
 ) -> FloatArray:
@@ -141,44 +125,9 @@ def _by_block(factor: FloatArray, sd: FloatArray, layout: Layout) -> FloatArray:
 
 def _band_statistics(band: Any) -> FloatArray:
     """Rows of medians, means less medians, SDs, medians of the non-zero absolute deviations, and their shares."""
-    statistics = np.zeros((5, band.shape[1]))
-    _fill_statistics(*sorted_entries(band), band.shape[0], statistics)
-    return statistics
-
-
-@kernel
-def _fill_statistics(nonzero: FloatArray, ends: IntArray, n_rows: int, statistics: FloatArray) -> None:
-    for column in range(len(ends) - 1):
-        values = nonzero[ends[column] : ends[column + 1]]
-        n_zeros = n_rows - len(values)
-        median = (_ranked(values, n_zeros, (n_rows - 1) // 2) + _ranked(values, n_zeros, n_rows // 2)) / 2
-        total, squares = -n_zeros * median, n_zeros * median * median
-        n_below, n_above = n_zeros * (median > 0), n_zeros * (median < 0)
-        for value in values:
-            total += value - median
-            squares += (value - median) * (value - median)
-            n_below += value < median
-            n_above += value > median
-        statistics[0, column], statistics[4, column] = median, (n_below + n_above) / n_rows
-        if n_below + n_above == 0:
-            continue
-        statistics[1, column] = total / n_rows
-        statistics[2, column] = math.sqrt((squares - total * total / n_rows) / (n_rows - 1))
-
-        # Walking outwards from the median meets the deviations in ascending order.
-        below, above, previous, latest = n_below - 1, n_rows - n_above, 0.0, 0.0
-        for _ in range((n_below + n_above) // 2 + 1):
-            down = median - _ranked(values, n_zeros, below) if below >= 0 else np.inf
-            up = _ranked(values, n_zeros, above) - median if above < n_rows else np.inf
-            previous, latest = latest, down if down <= up else up
-            below -= down <= up
-            above += down > up
-        statistics[3, column] = latest if (n_below + n_above) % 2 else (previous + latest) / 2
-
-
-@inlined
-def _ranked(nonzero: FloatArray, n_zeros: int, rank: int) -> float:
-    """The value of a given rank in a column, from its sorted non-zero values."""
-    low = nonzero[rank] if rank < len(nonzero) else 0.0
-    high = nonzero[rank - n_zeros] if rank >= n_zeros else 0.0
-    return (low if low < 0 else 0.0) + (high if high > 0 else 0.0)
+    tally, n_rows = Tally.of(band), band.shape[0]
+    offsets, n_off = tally.levels - np.repeat(tally.median, np.diff(tally.ends)), tally.n_off_median
+    total = tally.sums(offsets)
+    sd = np.sqrt((tally.sums(offsets * offsets) - total * total / n_rows) / max(n_rows - 1, 1))
+    deviation = (tally.deviation((n_off + 1) // 2) + tally.deviation(n_off // 2 + 1)) / 2
+    return np.array([tally.median, total / n_rows, sd, deviation, n_off / n_rows])

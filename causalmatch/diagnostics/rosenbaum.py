@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
-from scipy import optimize, signal, stats
+from scipy import optimize, stats
 
 from causalmatch.contracts import FloatArray
 
@@ -60,6 +60,8 @@ class RosenbaumBounds:
 
     def _exact_p_value(self, gamma: float) -> float:
         """The tail of the number of sets whose focal unit has the higher value (McNemar, Mantel–Haenszel)."""
+        from scipy import signal  # Slow to load, and needed only here.
+
         observed, distributions = 0, [np.ones(1)]
         for values in self.sets:
             events = values > values.min(axis=1, keepdims=True)

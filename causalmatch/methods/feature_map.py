@@ -8,6 +8,7 @@ from scipy import sparse
 
 from causalmatch.compiled import inlined, kernel
 from causalmatch.contracts import Block, FloatArray, IntArray
+from causalmatch.search.simd import keep_loops_rolled
 
 LINEAR, SQUARE, STEP, POINT = range(4)
 
@@ -129,6 +130,7 @@ def _evaluate(
     factors: FloatArray,
     features: FloatArray,
 ) -> None:
+    keep_loops_rolled()
     for row in range(len(block)):
         for at in range(len(columns)):
             features[row, at] = _feature(kinds[at], block[row, columns[at]] - centres[at], factors[at])

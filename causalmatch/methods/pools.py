@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from causalmatch.compiled import compiled
+from causalmatch.compiled import kernel
 from causalmatch.contracts import BoolArray, FloatArray, IntArray
 from causalmatch.parallel import spans
 from causalmatch.search.euclidean import euclidean_distances, euclidean_nearest
@@ -17,6 +17,7 @@ from causalmatch.search.euclidean_ties import ROUNDING
 from causalmatch.search.hamming import hamming_distances, hamming_nearest
 from causalmatch.search.neighbors import Neighbors, Window
 from causalmatch.search.shortlist import hamming_shortlist, ranked
+from causalmatch.search.simd import keep_loops_rolled
 
 Codes: TypeAlias = Any
 """Packed bits for the Hamming metric. A float64 array or a CSR array for the Euclidean one."""
@@ -340,14 +341,17 @@ def nearest_groups(
 
 
 def _hashes(codes: Codes, labels: FloatArray) -> np.ndarray:
-    n_rows = codes.shape[0]
-    if isinstance(codes, np.ndarray):
-        words = _words(codes)
-        indptr, columns = np.arange(n_rows + 1) * words.shape[1], np.empty(0, np.int64)
-    else:
-        words = _words(codes.data[:, None])
-        indptr, columns = codes.indptr.astype(np.int64), codes.indices.astype(np.int64)
-    return _hash_rows(words.ravel(), indptr, columns, _words(labels))
+    """128 bits for each row, from its labels and then its code."""
+    hashes = np.tile(np.array([1, 2], np.uint64), (len(labels), 1))
+    for rows in (labels, codes):
+        if isinstance(rows, np.ndarray):
+            words = _words(rows)
+            ends = np.arange(len(rows) + 1) * words.shape[1]
+        else:
+            words = np.column_stack([_words(rows.data), rows.indices.astype(np.uint64)])
+            ends = 2 * rows.indptr.astype(np.int64)
+        _absorb(words.ravel(), ends, hashes.ravel())
+    return hashes
 
 
 def _words(rows: np.ndarray) -> np.ndarray:
@@ -356,27 +360,18 @@ def _words(rows: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(rows).view(np.uint64)
 
 
-@compiled
-def _hash_rows(words: np.ndarray, indptr: IntArray, columns: IntArray, labels: np.ndarray) -> np.ndarray:
-    hashes = np.empty((len(labels), 2), np.uint64)
-    for row in range(len(labels)):
-        state = np.uint64(1), np.uint64(2)
-        for label in labels[row]:
-            state = _absorb(state, label)
-        for at in range(indptr[row], indptr[row + 1]):
-            state = _absorb(state, words[at])
-            if len(columns):
-                state = _absorb(state, np.uint64(columns[at]))
-        hashes[row, 0], hashes[row, 1] = state
-    return hashes
-
-
-@compiled(inline="always")
-def _absorb(state: tuple[np.uint64, np.uint64], word: np.uint64) -> tuple[np.uint64, np.uint64]:
-    low = (state[0] ^ word) * np.uint64(0xBF58476D1CE4E5B9)
-    low = (low ^ (low >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
-    high = (state[1] + low) * np.uint64(0x94D049BB133111EB)
-    return low ^ (low >> np.uint64(29)), high ^ (high >> np.uint64(31))
+@kernel
+def _absorb(words: np.ndarray, ends: IntArray, hashes: np.ndarray) -> None:
+    """Mix each row's words into its two words of `hashes`."""
+    keep_loops_rolled()
+    for row in range(len(ends) - 1):
+        low, high = hashes[2 * row], hashes[2 * row + 1]
+        for at in range(ends[row], ends[row + 1]):
+            low = (low ^ words[at]) * np.uint64(0xBF58476D1CE4E5B9)
+            low = (low ^ low >> 32) * np.uint64(0x9E3779B97F4A7C15)
+            high = (high + low) * np.uint64(0x94D049BB133111EB)
+            low, high = low ^ low >> 29, high ^ high >> 31
+        hashes[2 * row], hashes[2 * row + 1] = low, high
 
 
 def _scan(queries: Shard, donors: Pool, rules: Rules) -> Neighbors:

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
-from causalmatch.compiled import inlined, kernel
+from causalmatch.compiled import kernel
 from causalmatch.contracts import Block, BoolArray, FloatArray, IntArray, Matrix, PackedBits
 from causalmatch.data.blocks import take_rows
 from causalmatch.data.outliers import Outliers
@@ -16,6 +16,8 @@ from causalmatch.search.simd import FLOAT_LANES as LANES
 from causalmatch.search.simd import (
     aligned_empty,
     hadamard,
+    keep_loops_rolled,
+    least,
     load,
     multiply_add,
     pack_greater,
@@ -236,9 +238,9 @@ class HadamardPlanes:
 
     def encode(self, rows: Entries, words: np.ndarray) -> None:
         """Write the rows' bits to `words`, of shape (rows, words)."""
-        mixed, turned = aligned_empty(2 * len(self.start), np.float32).reshape(2, -1)
+        work = aligned_empty(2 * len(self.start), np.float32)
         _encode_hadamard(
-            *rows, self.slots, self.weights, self.start, self.signs, self.thresholds, mixed, turned, words
+            *rows, self.slots, self.weights, self.start, self.signs, self.thresholds, work, words
         )
 
 
@@ -252,6 +254,7 @@ PLANES: dict[str, type[GaussianPlanes | HadamardPlanes]] = {
 def _compress(
     block: FloatArray, unit: float, indptr: IntArray, columns: IntArray, values: FloatArray
 ) -> None:
+    keep_loops_rolled()
     count = np.uint64(0)
     for row in range(len(block)):
         for column in range(block.shape[1]):
@@ -289,44 +292,35 @@ def _encode_hadamard(
     start: FloatArray,
     signs: FloatArray,
     thresholds: FloatArray,
-    mixed: FloatArray,
-    turned: FloatArray,
+    work: FloatArray,
     words: np.ndarray,
 ) -> None:
+    """The first half of `work` takes two transforms in place. Each further one goes from there to the second."""
+    keep_loops_rolled()
     size = len(start)
     for row in range(len(words)):
         for at in range(0, size, LANES):
-            store(mixed, at, load(start, at))
+            store(work, at, load(start, at))
         for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            column = columns[entry]
             for copy in range(slots.shape[1]):
-                mixed[slots[columns[entry], copy]] += values[entry] * weights[columns[entry], copy]
-        for at in range(0, size, LANES):
-            store(mixed, at, hadamard(load(mixed, at)))
-        _finish_transform(mixed)
-        _turn(mixed, signs[0], mixed)
-        for first in range(0, len(thresholds), size):
-            _turn(mixed, signs[1 + first // size], turned)
-            for at in range(0, min(size, len(thresholds) - first), LANES):
-                word = np.uint64(first + at) // np.uint64(LANES)
-                words[row, word] = pack_greater(load(turned, at), load(thresholds, first + at))
-
-
-@inlined
-def _turn(source: FloatArray, signs: FloatArray, target: FloatArray) -> None:
-    """`target = H (signs * source)`."""
-    for at in range(0, len(source), LANES):
-        store(target, at, hadamard(load(source, at) * load(signs, at)))
-    _finish_transform(target)
-
-
-@inlined
-def _finish_transform(values: FloatArray) -> None:
-    """The stages of the fast Hadamard transform that pair whole vectors."""
-    gap = LANES
-    while gap < len(values):
-        for pair in range(0, len(values) >> 1, LANES):
-            at = pair + (pair & -gap)
-            a, b = load(values, at), load(values, at + gap)
-            store(values, at, a + b)
-            store(values, at + gap, a - b)
-        gap *= 2
+                work[slots[column, copy]] += values[entry] * weights[column, copy]
+        for turn in range(-2, len(signs) - 1):
+            target = size * (turn >= 0)
+            for at in range(0, size, LANES):
+                vector = load(work, at)
+                if turn > -2:
+                    vector = vector * load(signs, (turn + 1) * size + at)
+                store(work, target + at, hadamard(vector))
+            # The remaining stages pair whole vectors.
+            gap = LANES
+            while gap < size:
+                for pair in range(0, size >> 1, LANES):
+                    at = target + pair + (pair & -gap)
+                    a, b = load(work, at), load(work, at + gap)
+                    store(work, at, a + b)
+                    store(work, at + gap, a - b)
+                gap *= 2
+            for at in range(0, least(target, len(thresholds) - turn * size), LANES):
+                bit = turn * size + at
+                words[row, bit // LANES] = pack_greater(load(work, size + at), load(thresholds, bit))

@@ -27,8 +27,8 @@ def test_a_column_sorts_as_numpy_has_it(values):
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 def test_a_fit_searches_for_far_values_once(container, monkeypatch):
-    rng, calls, search = np.random.default_rng(0), Counter(), outliers.sorted_entries
-    monkeypatch.setattr(outliers, "sorted_entries", lambda band: calls.update([band.shape]) or search(band))
+    rng, calls, search = np.random.default_rng(0), Counter(), outliers._band_copies
+    monkeypatch.setattr(outliers, "_band_copies", lambda band: calls.update([band.shape]) or search(band))
     exog, treatment, endog = rng.normal(size=(200, 3)), np.arange(200) % 2, rng.normal(size=200)
     cm.Matching(endog, container(exog), treatment).fit(estimator=cm.BiasCorrected("ridge")).summary()
     assert calls == {(200, 3): 1}

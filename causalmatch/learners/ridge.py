@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, lsqr
+from scipy.sparse.linalg import LinearOperator
 
 from causalmatch.contracts import BoolArray, FloatArray, IntArray
 from causalmatch.data.blocks import take_rows
 from causalmatch.data.scaling import Scaler
+from causalmatch.learners.lsqr import damped_solutions
 from causalmatch.learners.training import Training
 
 MOST_ROWS = 200_000
@@ -43,11 +44,9 @@ def affordable_rows(training: Training, among: BoolArray | None = None) -> IntAr
 def learn_ridge(training: Training, among: BoolArray) -> LinearModel:
     """Fit on nine tenths of the rows in `among`, with the penalty that best predicts the other tenth."""
     scaler, rows = training.scaler, affordable_rows(training, among)
-    shifted, endog, in_arm = (
-        scaler.shift(take_rows(training.exog, rows)),
-        training.endog[rows],
-        training.in_arm[rows],
-    )
+    endog, in_arm = training.endog[rows], training.in_arm[rows]
+    # The untreated come first. Each arm's rows meet only that arm's slopes.
+    shifted = [scaler.shift(take_rows(training.exog, rows[arm])) for arm in in_arm.T]
     held_back = training.rank[rows] // 4 % 10 == 9
     fitted_in = 1.0 * in_arm * ~held_back[:, None]
     shares = fitted_in / fitted_in.sum(axis=0).clip(1)
@@ -59,17 +58,22 @@ def learn_ridge(training: Training, among: BoolArray) -> LinearModel:
     def slopes_of(flat: FloatArray) -> FloatArray:
         return flat.reshape(-1, 2) @ mixing
 
+    def times(slopes: FloatArray) -> FloatArray:
+        return np.concatenate([block @ own for block, own in zip(shifted, slopes.T, strict=True)])
+
+    def totals(values: FloatArray) -> FloatArray:
+        parts = np.split(values, [shifted[0].shape[0]])
+        return np.column_stack([part @ block for part, block in zip(parts, shifted, strict=True)])
+
     design = LinearOperator(
-        (len(rows), 2 * shifted.shape[1]),
-        lambda flat: centre((shifted @ slopes_of(flat))[in_arm]),
-        lambda values: np.ravel(shifted.T @ (centre(values)[:, None] * in_arm) @ mixing.T),
+        (len(rows), 2 * training.exog.shape[1]),
+        lambda flat: centre(times(slopes_of(flat))),
+        lambda values: np.ravel(totals(centre(values)) @ mixing.T),
         dtype=float,
     )
     models, errors = [], []
-    for signal in SIGNALS:
-        damp = scaler.row_norm / np.sqrt(signal)
-        slopes = slopes_of(lsqr(design, centre(endog), damp, atol=1e-5, btol=1e-5, iter_lim=100)[0])
-        left = endog - (shifted @ slopes)[in_arm]
+    for slopes in map(slopes_of, damped_solutions(design, centre(endog), scaler.row_norm / np.sqrt(SIGNALS))):
+        left = endog - times(slopes)
         models.append(LinearModel(scaler, slopes, left @ shares))
         errors.append(np.square(left - in_arm @ models[-1].intercepts) @ held_back)
     return models[int(np.argmin(errors))]

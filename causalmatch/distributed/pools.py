@@ -25,6 +25,8 @@ ENCODED_ROWS = 2**17
 # A search task holds two runs of codes. The longer they are, the more it prunes and the fewer bytes move.
 RUN_BYTES = 2**28
 TASKS_A_THREAD = 4
+# A task finds about this many neighbours at most, because a merge holds the answers of several.
+ANSWERED_AT_ONCE = 2**24
 
 _ONE_AT_A_TIME = Lock()
 
@@ -52,11 +54,12 @@ class RemoteShard(Shard):
             return super().nearest_to(queries, rules)
         workers, offered = self.codes.workers, _runs(self)
         merge = partial(_merge, rules, len(self))
+        most = max(1, ANSWERED_AT_ONCE // min(rules.n_neighbors, len(self)))
         futures = [
             workers.fold(merge, [workers.submit(_search, rules, *asking[:2], *run) for run in offered])
-            for asking in _runs(queries)
+            for asking in _runs(_in_short_runs(queries, most))
         ]
-        return Neighbors.stack(list(workers.results(futures, "Searching")))
+        return Neighbors.stack(workers.results(futures, "Searching"))
 
 
 def encode_pools_on(
@@ -115,6 +118,15 @@ def _pool(
 def _first_appearances(numbers: IntArray) -> IntArray:
     """Where each number first occurs, if new ones come in ascending order."""
     return np.flatnonzero(np.diff(np.maximum.accumulate(numbers), prepend=-1))
+
+
+def _in_short_runs(shard: Shard, most: int) -> Shard:
+    """The same groups, in runs of at most `most`."""
+    runs = shard.codes.partitions
+    if max(runs.lengths) <= most:
+        return shard
+    short = runs.regroup([np.arange(span.start, span.stop) for span in spans(len(shard), most)])
+    return replace(shard, codes=replace(shard.codes, partitions=short))
 
 
 def _runs(shard: Shard) -> list[tuple[Future, Future, int]]:

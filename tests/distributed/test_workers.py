@@ -177,6 +177,25 @@ def test_balancing_fetches_no_row_of_covariates(client):
     assert design.balance()["smd_after"].abs().max() < 0.05
 
 
+def test_no_task_answers_for_more_queries_than_a_merge_can_hold(client, assert_same, shortlists, monkeypatch):
+    exog, treatment = np.random.default_rng(0).normal(size=(75, 3)), np.arange(75) < 25
+    options, results, answers = (
+        {"estimand": "att", "method": cm.Balanced(n_candidates=5)},
+        Workers.results,
+        [],
+    )
+
+    def watched(workers, futures, label=None):
+        values = list(results(workers, futures, label))
+        answers.extend(len(each.counts) for each in values if label == "Searching")
+        return iter(values)
+
+    monkeypatch.setattr("causalmatch.distributed.pools.ANSWERED_AT_ONCE", 50)
+    monkeypatch.setattr(Workers, "results", watched)
+    assert_same(cm.Design(exog, treatment, client=client, **options), cm.Design(exog, treatment, **options))
+    assert answers == [10, 10, 5]
+
+
 def test_workers_lost_in_mid_balancing_and_before_the_estimate(client, assert_same, shortlists, monkeypatch):
     y, exog, treatment = draw(600, 6)
     options = {"estimand": "att", "method": cm.Balanced(n_candidates=12)}

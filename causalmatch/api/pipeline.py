@@ -311,7 +311,7 @@ def uncertainty_of(
 
     def neighborhoods(arm: int, *asked: Any) -> Any:
         if arm not in kept:
-            kept[arm] = weighted.study.space.neighborhoods(arm, *asked)
+            kept[arm] = weighted.study.space.neighborhoods(arm, *asked, shortlist=weighted.shortlisted)
         return kept[arm]
 
     return measure_uncertainty(

@@ -109,7 +109,7 @@ class Features:
         )
         stored = len(table) * (matrix.nnz / matrix.shape[1] if is_sparse(matrix) else matrix.shape[0])
         small = stored <= STORED_VALUES and not isinstance(matrix, Sharded)
-        width = 0 if is_sparse(matrix) else 16 * len(table)
+        width = 16 * int(stored / matrix.shape[0])
         self._whole: Any = map_rows(self._expand, matrix, width=width) if small else None
         self._table = table
 

@@ -307,14 +307,14 @@ def merge_nearest(
         )
         return keep_nearest(merged, sizes, rules)
 
-    return Neighbors.stack(list(map(merge, _query_spans(answers[0]))))
+    return Neighbors.stack(map(merge, _query_spans(answers[0])))
 
 
 def best_of_shortlists(shortlists: Neighbors, donors: Pool, rules: Rules) -> Neighbors:
     """From each shortlist, the groups that hold the `rules.n_neighbors` nearest rows, and all that tie."""
     n_bytes = donors.shards[0].codes.shape[1]
     parts = (ranked(shortlists.part(queries), n_bytes) for queries in _query_spans(shortlists))
-    return Neighbors.stack([keep_nearest(part, donors.sizes, rules) for part in parts])
+    return Neighbors.stack(keep_nearest(part, donors.sizes, rules) for part in parts)
 
 
 def keep_nearest(found: Neighbors, sizes: np.ndarray, rules: Rules) -> Neighbors:
@@ -335,8 +335,12 @@ def nearest_groups(
     """
     if known is None:
         return Neighbors.stack([_scan(shard, donors, rules) for shard in queries])
-    newcomers = Neighbors.stack([donors.shards[-1].nearest_to(shard, rules) for shard in queries[:-1]])
-    updated = merge_nearest([known, newcomers], [0, donors.starts[-1]], _counted(donors, rules), rules)
+    updated = merge_nearest(
+        [known, Neighbors.stack([donors.shards[-1].nearest_to(shard, rules) for shard in queries[:-1]])],
+        [0, donors.starts[-1]],
+        _counted(donors, rules),
+        rules,
+    )
     return Neighbors.stack([updated, _scan(queries[-1], donors, rules)])
 
 

@@ -50,6 +50,8 @@ BYTES_PER_MATCH = 100
 # Fewer pairs than this take an exact search some seconds at most.
 FEWEST_PAIRS_TO_SHORTLIST = 2**29
 SHORTEST_SHORTLIST, SHORTLISTED_PER_CANDIDATE = 256, 4
+# The noise around a row shows in any close neighbours, so their shortlists are shorter.
+SHORTLISTED_PER_NEIGHBOR = 12
 # A place on a shortlist costs as much as an exact search of some tens of donors.
 FEWEST_DONORS_PER_PLACE = 64
 
@@ -294,16 +296,22 @@ class Space:
             np.divide(total, mass, out=means[:, arm], where=mass > 0)
         return means[queries.group]
 
-    def neighborhoods(self, arm: int, rows: IntArray, size: int) -> tuple[IntArray, sparse.csr_array]:
+    def neighborhoods(
+        self, arm: int, rows: IntArray, size: int, *, shortlist: bool = False
+    ) -> tuple[IntArray, sparse.csr_array]:
         """The group of each row of an arm and, for some `rows` of it, which groups hold the `size` nearest.
 
         A row counts as its own nearest. The matrix has a row for each group, empty unless asked for.
-        Neighbours come from the same stratum, unless the row is alone there.
+        Neighbours come from the same stratum, unless the row is alone there, and if asked from a `shortlist`.
         """
         pool = self.pools[arm]
         rules = replace(self.rules, n_neighbors=size, widths=np.empty(0))
         asked = np.unique(pool.group[rows])
-        found = nearest_groups(pool.take(asked), pool, rules)
+        if shortlist:
+            widest = replace(rules, n_neighbors=SHORTLISTED_PER_NEIGHBOR * size, shortlist=True)
+            found = best_of_shortlists(nearest_groups(pool.take(asked), pool, widest), pool, rules)
+        else:
+            found = nearest_groups(pool.take(asked), pool, rules)
         alone = np.bincount(found.queries, pool.sizes[found.indices], minlength=len(asked)) < 2
         queries, indices = asked[found.queries], found.indices
         if alone.any():
@@ -370,7 +378,8 @@ class Space:
         return Found(found, lists)
 
     def _within_reach(self, found: Neighbors) -> Neighbors:
-        return found.where(self.rules.within(found.distances, self.rules.max_distance))
+        limit = self.rules.max_distance
+        return found if limit == np.inf else found.where(self.rules.within(found.distances, limit))
 
     def _place(
         self, matrix: Matrix, treatment: BoolArray, constraints: Constraints

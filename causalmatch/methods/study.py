@@ -360,6 +360,11 @@ class WeightedStudy:
         return self.study.has_score
 
     @property
+    def shortlisted(self) -> bool:
+        """Whether the candidates came from shortlists. The method is asked, since a saved design has no search."""
+        return getattr(self.method.instance, "shortlisted_", False)
+
+    @property
     def propensity(self) -> FloatArray:
         """Each row's chance of treatment."""
         return self.score.probability

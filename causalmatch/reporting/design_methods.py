@@ -114,8 +114,8 @@ def _method(weighted: WeightedStudy, *, is_part: bool) -> str:
     nearest = "nearest neighbour" if count == 1 else f"{count} nearest neighbours"
     match method.origin.name if is_built_in(method) else None:
         case "balanced":
-            shortlisted = getattr(instance, "shortlisted_", False)
-            among = ", among a shortlist that was found on a part of the bits (Lv et al. 2006)" * shortlisted
+            among = ", among a shortlist that was found on a part of the bits (Lv et al. 2006)"
+            among *= weighted.shortlisted
             return (
                 f"matched each {unit} to its {instance.n_candidates:,} nearest neighbours in the other arm, with "
                 f"replacement, by {on}{among}. The neighbours' weights were tilted by approximate entropy balancing "

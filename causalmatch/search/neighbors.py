@@ -1,6 +1,6 @@
 """What every search takes and returns."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -59,13 +59,16 @@ class Neighbors:
         return cls.from_counts(counts, indices[order], distances[order])
 
     @classmethod
-    def stack(cls, parts: Sequence["Neighbors"]) -> Self:
-        """Join the results of one or more consecutive blocks of queries."""
-        return cls.from_counts(
-            np.concatenate([part.counts for part in parts]),
-            np.concatenate([part.indices for part in parts]),
-            np.concatenate([part.distances for part in parts]),
-        )
+    def stack(cls, parts: Iterable["Neighbors"]) -> "Neighbors":
+        """Join the results of one or more consecutive blocks of queries. Those of an iterator are never held twice."""
+        if isinstance(parts, list) and len(parts) == 1:
+            return parts[0]
+        counts, indices, distances = _Growing(), _Growing(), _Growing()
+        for part in parts:
+            counts.append(part.counts)
+            indices.append(part.indices)
+            distances.append(part.distances)
+        return cls.from_counts(counts.values, indices.values, distances.values)
 
     @property
     def counts(self) -> IntArray:
@@ -94,6 +97,24 @@ class Neighbors:
         return placed
 
     def where(self, keep: BoolArray) -> Self:
-        """Only the entries that `keep` marks."""
+        """Only the entries that `keep` marks. If that is all, they aren't copied."""
+        if keep.all():
+            return self
         kept_before = np.concatenate([[0], np.cumsum(keep, dtype=np.int64)])
         return type(self)(kept_before[self.indptr], self.indices[keep], self.distances[keep])
+
+
+class _Growing:
+    """An array that grows in place, and has the type that `numpy.concatenate` would give."""
+
+    def __init__(self) -> None:
+        self._bytes, self._dtype = bytearray(), np.dtype(bool)
+
+    @property
+    def values(self) -> np.ndarray:
+        return np.frombuffer(self._bytes, self._dtype)
+
+    def append(self, values: np.ndarray) -> None:
+        if (wider := np.promote_types(self._dtype, values.dtype)) != self._dtype:
+            self._bytes, self._dtype = bytearray(self.values.astype(wider).data), wider
+        self._bytes += np.ascontiguousarray(values, wider).data

@@ -154,6 +154,18 @@ def store(_: Any, array: Any, position: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, position: Any) -> Any:
+    """Start to bring the cache line at `position` in, to be read soon."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _pointer(context, builder, signature, args, ir.IntType(8))
+        read, keep_close, data = map(ir.IntType(32), (0, 3, 1))
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, read, keep_close, data])
+
+    return types.void(array, position), emit
+
+
+@intrinsic
 def splat(_: Any, value: Any) -> Any:
     """A vector with `value` in every lane."""
     return Vector(value)(value), _emit_splat

@@ -9,10 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import causalmatch as cm
+from causalmatch.api.models import report_of
 from causalmatch.exceptions import TooLargeError
 from causalmatch.methods import space
 from causalmatch.methods.pools import Rules
-from causalmatch.search import Window, hamming_distances, shortlist
+from causalmatch.rbridge.weightings import SavedMethod, weighting_record
+from causalmatch.search import Neighbors, Window, hamming, hamming_distances, shortlist
 from tests.api.test_extend import Fitted
 
 pytestmark = pytest.mark.filterwarnings("ignore::causalmatch.exceptions.CausalMatchWarning")
@@ -34,6 +36,7 @@ def low_limits():
             patch.setattr(space, name, value)
         patch.setattr("causalmatch.methods.pools.GROUPS_AT_ONCE", 50)
         patch.setattr(shortlist, "NEIGHBORS_AT_ONCE", 300)
+        patch.setattr(shortlist, "MEASURED_AT_ONCE", 200)
         yield
 
 
@@ -43,7 +46,8 @@ def study(n_rows=300, seed=0):
     frame = pd.DataFrame(rng.normal(size=(n_rows, 40)), columns=COLUMNS)
     frame["site"], frame["age"] = rng.integers(2, size=n_rows), rng.integers(20, 30, n_rows)
     frame = frame.iloc[rng.integers(n_rows, size=n_rows)].reset_index(drop=True)
-    return frame.assign(treat=rng.random(n_rows) < 0.3, person=rng.integers(n_rows // 2, size=n_rows))
+    frame = frame.assign(treat=rng.random(n_rows) < 0.3, person=rng.integers(n_rows // 2, size=n_rows))
+    return frame.assign(survey=rng.uniform(0.2, 5, n_rows))
 
 
 def design(data, *, method=None, estimand="att", **options):
@@ -72,7 +76,7 @@ def by_hand(codes, references, allowed, length):
 
 @given(
     seed=st.integers(0, 1000),
-    n_bytes=st.sampled_from([9, 161, 1280]),
+    n_bytes=st.sampled_from([9, 261, 1280]),
     density=st.sampled_from([0.0005, 0.5]),
     length=st.integers(1, 70),
     width=st.sampled_from([0, 1, 9]),
@@ -113,6 +117,61 @@ def test_codes_that_share_a_sketch_are_parted_a_few_queries_at_a_time(monkeypatc
     assert found.counts.max() < 5
 
 
+def test_ties_that_cannot_fit_are_refused_before_they_are_listed(monkeypatch):
+    codes, cut, measured = np.zeros((1000, 1280), np.uint8), shortlist._cut, []
+    for module in hamming, shortlist:
+        monkeypatch.setattr(module, "FEW_NEIGHBORS", 2_000)
+    monkeypatch.setattr("causalmatch.exceptions.free_bytes", lambda: 200_000)
+    monkeypatch.setattr(shortlist, "_cut", lambda *args: measured.append(len(args[0])) or cut(*args))
+    with pytest.raises(TooLargeError, match="ties included"):
+        shortlist.hamming_shortlist(codes[:100], codes, 1)
+    assert sum(measured) < 10
+    # Here every part fits, and all together don't.
+    with pytest.raises(TooLargeError, match="ties included"):
+        shortlist.hamming_shortlist(codes[:100], codes, 300)
+
+
+def test_tied_candidates_count_towards_the_memory_of_balancing(monkeypatch):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.integers(2, size=600), "day": rng.random(600), "treat": np.arange(600) % 2})
+    monkeypatch.setattr("causalmatch.exceptions.free_bytes", lambda: 2_000_000)
+    with pytest.raises(TooLargeError, match="Where many rows tie"):
+        cm.Design.from_formula(
+            "treat ~ x", data, method=cm.Balanced(n_candidates=1), caliper={"day": 1}, caliper_units="raw"
+        )
+
+
+@given(st.integers(256, 20_000))
+def test_a_sketch_has_distinct_bytes_and_a_few_of_the_shifted_planes(n_bytes):
+    columns = shortlist.sketched_bytes(n_bytes)
+    assert (np.diff(columns, prepend=-1, append=n_bytes) > 0).all()
+    assert 1 / 8 < np.mean(columns >= n_bytes / 2) <= 1 / 3
+
+
+def test_a_shortlist_favours_few_rows_no_more_than_an_exact_search():
+    """Shifted planes put short rows near everything, and a sketch with many of them exaggerates that."""
+    rng = np.random.default_rng(0)
+    exog = rng.normal(size=(2000, 256))
+    codes = cm.RHPT().fit(exog, np.zeros(2000, bool), rng=rng).transform_packed(exog)
+    exact = hamming.hamming_nearest(codes[:500], codes[500:], 16, n_jobs=1)
+    listed = shortlist.ranked(shortlist.hamming_shortlist(codes[:500], codes[500:], 32, n_jobs=1), 1280)
+    uses = (
+        np.bincount(each.indices[each.indptr[:-1, None] + np.arange(16)].ravel()) for each in (listed, exact)
+    )
+    assert np.less(*(each @ each for each in uses))
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.sampled_from(["i4", "i8", "f8"])), min_size=1, max_size=4))
+def test_parts_are_stacked_as_numpy_joins_them(shapes):
+    parts = [
+        Neighbors(np.array([0, n]), np.arange(n), np.arange(2 * n, dtype=kind)[::2]) for n, kind in shapes
+    ]
+    whole = Neighbors.stack(iter(parts))
+    for name in "counts", "indices", "distances":
+        expected = np.concatenate([getattr(part, name) for part in parts])
+        np.testing.assert_array_equal(getattr(whole, name), expected, strict=True)
+
+
 def test_candidates_are_the_nearest_of_a_shortlist_of_distinct_rows():
     data = study()
     made, exact = design(data), design(data, method=cm.Balanced(n_candidates=CANDIDATES, shortlist=False))
@@ -134,7 +193,7 @@ def test_candidates_are_the_nearest_of_a_shortlist_of_distinct_rows():
 OPTIONS = [
     {},
     {"estimand": "ate"},
-    {"exact": "site"},
+    {"exact": "site", "sample_weight": "survey"},
     {"caliper": {"age": 3}, "caliper_units": "raw"},
     {"unit": "person"},
     {"max_distance": 3_150, "unit": "person", "exact": "site"},
@@ -179,6 +238,8 @@ def test_an_extension_shortlists_only_pairs_with_a_new_row(monkeypatch):
 def test_constraints_hold_and_no_unit_is_lost_to_the_shortlist(monkeypatch):
     data = study(600).drop_duplicates(COLUMNS)
     monkeypatch.setattr(space, "SHORTEST_SHORTLIST", 1)
+    # So short a sketch misses the nearest row of many units.
+    monkeypatch.setattr(shortlist, "sketched_bytes", lambda n_bytes: np.arange(8))
     make = partial(design, data, exact="site", caliper={"age": 4}, caliper_units="raw", unit="person")
     limit = make(method="nearest").pairs()["distance"].median()
     made, exact = (
@@ -219,6 +280,23 @@ def test_a_new_row_is_predicted_from_the_candidates_that_it_would_have():
     results = made.estimate(endog, estimator="difference")
     predicted = results.predict_outcomes(exog[treatment])["control"]
     np.testing.assert_allclose(predicted, (endog - results.ite)[treatment])
+
+
+def test_abadie_imbens_errors_use_shortlists_if_the_design_did_and_once_it_is_restored(monkeypatch):
+    monkeypatch.setattr(space, "SHORTLISTED_PER_NEIGHBOR", 1)
+    data = study()
+    made, endog = design(data), data["x0"] + np.random.default_rng(0).normal(size=len(data))
+    weighted, exact = report_of(made).weighted, design(data, method="nearest")
+    saved = {"rows": np.arange(len(data)) + 1, "weighting": weighting_record(weighted)}
+    restored, searched, nearest = design(data, method=SavedMethod(made.method, saved)), [], Rules.nearest
+    monkeypatch.setattr(Rules, "nearest", lambda *args: searched.append(args[0].shortlist) or nearest(*args))
+    live, again, _ = (each.estimate(endog, estimator="difference") for each in (made, restored, exact))
+    assert searched == [True, True, False]
+    assert is_shortlisted(restored)
+    np.testing.assert_allclose([again.params, again.bse], [live.params, live.bse])
+    # Rows that have no twin get other neighbours, which show about the same noise.
+    monkeypatch.setattr(space, "SHORTLISTED_PER_NEIGHBOR", 100)
+    assert 1e-9 < abs(made.estimate(endog, estimator="difference").bse.iloc[0] / live.bse.iloc[0] - 1) < 0.05
 
 
 def test_the_setting_is_checked():

@@ -74,6 +74,11 @@ class Stopwatch(dict[str, float]):
         self[name] = times * (process_time() - start)
 
 
+def peak_gibibytes() -> str:
+    """The most memory that this process has held so far."""
+    return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f}"
+
+
 def candidate_quality(design: cm.Design, n_units: int = SAMPLED_QUERIES) -> tuple[float, float]:
     """For some treated units: the share of candidates that an exact search finds too, and how much further they lie."""
     space, count = report_of(design).weighted.study.space, design.method.n_candidates
@@ -98,16 +103,17 @@ def analyse(n_rows: int, kind: str, n_bits: int, extend: bool, watch: Stopwatch)
             results = design.estimate(endog[:n_rows])
             results.summary()
             worst = design.balance()["smd_after"].abs().max()
-        gibibytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        peaks = peak_gibibytes()
         if extend:
             with watch.stage("extend"):
                 design.extend(new, treatment[n_rows:])
+            peaks += f" ({peak_gibibytes()} with `extend`)"
         n_treated = int(treatment[:n_rows].sum())
         return n_treated, [
             f"{results.params.iloc[0]:.3f} ({results.bse.iloc[0]:.3f})",
             f"{worst:.4f}",
             "{:.0%} ({:+.1%})".format(*candidate_quality(design, min(n_treated, SAMPLED_QUERIES))),
-            f"{gibibytes:.2f}",
+            peaks,
         ]
 
 

@@ -65,11 +65,12 @@ class Layers(NamedTuple):
 
     def times(self, slopes: FloatArray, block: Block) -> FloatArray:
         """`expand(block) @ slopes`, for slopes that have been `spread`."""
-        products = np.zeros(block.shape[0])
         if isinstance(block, np.ndarray):
-            _dense_times(*map(_plain, (block, *self[:3], slopes)), np.zeros(block.shape[1]), products)
-        else:
-            _sparse_times(*_entries(block), *map(_plain, (*self[:4], slopes)), products)
+            terms = np.zeros(block.shape)
+            _dense_times(*map(_plain, (block, *self[:3], slopes)), terms)
+            return np.einsum("ij->i", terms)
+        products = np.zeros(block.shape[0])
+        _sparse_times(*_entries(block), *map(_plain, (*self[:4], slopes)), products)
         return products
 
     def totals(self, block: Block, weights: FloatArray) -> FloatArray:
@@ -144,19 +145,13 @@ def _dense_times(
     factors: FloatArray,
     slopes: FloatArray,
     terms: FloatArray,
-    products: FloatArray,
 ) -> None:
     for row in range(len(block)):
         for layer in range(len(kinds)):
             kind = kinds[layer]
-            for at in range(len(terms)):
+            for at in range(block.shape[1]):
                 feature = _feature(kind, block[row, at] - centres[layer, at], factors[layer, at])
-                terms[at] += slopes[layer, at] * feature
-        total = 0.0
-        for at in range(len(terms)):
-            total += terms[at]
-            terms[at] = 0
-        products[row] = total
+                terms[row, at] += slopes[layer, at] * feature
 
 
 @kernel

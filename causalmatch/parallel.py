@@ -68,7 +68,11 @@ def thread_count(n_jobs: int | None) -> int:
 
 @contextmanager
 def one_thread(pool: Literal["blas", "openmp"]) -> Iterator[None]:
-    """Hold a library's own thread pool to one thread, here and in `run_tasks`. Holds may nest and overlap."""
+    """Hold a library's own thread pool to one thread, here and in `run_tasks`. Holds may nest and overlap.
+
+    It also serves as a decorator. After each product that it shared, BLAS keeps its threads spinning, which on
+    small matrices or a busy machine costs more than it gains.
+    """
     libraries = _libraries(len(sys.modules)).select(user_api=pool)
     own = [each for each in libraries.lib_controllers if _limits_each_thread(each)]
     with (

@@ -10,11 +10,14 @@ import threading
 import venv
 from pathlib import Path
 
+import numpy as np
 import pytest
+from sklearn.linear_model import LinearRegression
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import causalmatch as cm
 from causalmatch import memory, parallel
+from causalmatch.diagnostics import overlap
 from causalmatch.exceptions import require_memory
 from causalmatch.parallel import one_thread, run_tasks
 
@@ -203,3 +206,23 @@ def test_a_limit_outlasts_the_fit_that_set_it():
 def test_worker_threads_get_the_limit(pool):
     with threadpool_limits(2), one_thread(pool):
         assert list(run_tasks(limits, [pool] * 4, n_jobs=2)) == [{1}] * 4
+
+
+def test_a_fit_holds_blas_to_one_thread_and_then_lets_go(monkeypatch):
+    seen, fit_scores = [], overlap._fit_scores
+
+    class Watcher(LinearRegression):
+        def fit(self, *arguments, **options):
+            seen.append(("model", *limits("blas")))
+            return super().fit(*arguments, **options)
+
+    def watch_overlap(*arguments):
+        seen.append(("overlap", *limits("blas")))
+        return fit_scores(*arguments)
+
+    monkeypatch.setattr(overlap, "_fit_scores", watch_overlap)
+    values = np.random.default_rng(0).normal(size=(60, 3))
+    with threadpool_limits(2, user_api="blas"):
+        model = cm.Matching(values[:, 0], values[:, 1:], np.arange(60) % 2)
+        model.fit(estimator=cm.BiasCorrected(Watcher()))
+        assert (set(seen), limits("blas")) == ({("model", 1), ("overlap", 1)}, {2})

@@ -20,6 +20,7 @@ from causalmatch.inference.estimates import Estimates, join
 from causalmatch.inference.variance import ARMS, Uncertainty
 from causalmatch.methods.arms import Contrast, WeightedArms, naming_arms
 from causalmatch.methods.study import WeightedStudy
+from causalmatch.parallel import one_thread
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,7 @@ class Analysis:
 
     @classmethod
     @within_memory
+    @one_thread("blas")
     def of(
         cls, weighted: WeightedStudy | WeightedArms, outcomes: Sequence[Outcome], options: FitOptions
     ) -> Self:

@@ -34,6 +34,7 @@ from causalmatch.methods.arms import WeightedArms
 from causalmatch.methods.score import strata_in_exog
 from causalmatch.methods.study import WeightedStudy
 from causalmatch.options import DesignOptions
+from causalmatch.parallel import one_thread
 from causalmatch.registry import resolve, resolve_representation
 from causalmatch.reporting.exports import require_matches
 from causalmatch.representations.adapters import as_representation
@@ -212,6 +213,7 @@ def weigh_levels(cohort: Cohort, options: DesignOptions) -> WeightedStudy | Weig
 
 
 @within_memory
+@one_thread("blas")
 def fit_effect(weighted: WeightedStudy, endog: pd.Series, options: FitOptions) -> Fit:
     """Fit one column of numbers on all rows of a design of two arms."""
     sample = sample_for(weighted, endog, options)

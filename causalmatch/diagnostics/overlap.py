@@ -18,6 +18,7 @@ from causalmatch.data.scaling import Scaler
 from causalmatch.exceptions import spelled
 from causalmatch.learners.boosting import BinnedTrees
 from causalmatch.learners.training import group_means, promising_columns
+from causalmatch.parallel import one_thread
 
 # A unit is alone where the other arm is this rare, both in number and for its size.
 RARITY = 1 / 20
@@ -125,6 +126,7 @@ class Overlap:
         )
 
 
+@one_thread("blas")
 def assess_overlap(
     matrix: Matrix,
     treatment: BoolArray,

@@ -14,6 +14,8 @@ Future: TypeAlias = Any
 """A `distributed.Future`: a value that stays on a worker for as long as this reference to it lives."""
 
 FAN_IN = 8
+# A copy of so few bytes in every task costs less than a task that stores them.
+SMALL_BYTES = 2**16
 RESULTS_AT_ONCE = 32
 
 
@@ -73,7 +75,7 @@ class Workers:
         return self.submit(_store, value)
 
     def ship(self, function: Callable[..., Any]) -> Callable[..., Future]:
-        """Send a function with large or mutable state once. Calling the result submits a task on a fresh copy."""
+        """Freeze a function, and send a large one only once. Calling the result submits a task on a fresh copy."""
         import cloudpickle
 
         try:
@@ -83,7 +85,7 @@ class Workers:
                 f"The representation or model can't be sent to the workers: {error}. Make it picklable, or leave "
                 "client= out."
             ) from error
-        return partial(self.submit, _apply, self.store(pickled))
+        return partial(self.submit, _apply, pickled if len(pickled) <= SMALL_BYTES else self.store(pickled))
 
     def fold(self, combine: Callable[[list[Any]], Any], futures: Sequence[Future]) -> Future:
         """Combine consecutive values, a few at a time, until one is left."""

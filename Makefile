@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The test processes fill the cores, so BLAS's own threads would only wait for one another.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --quiet
 
 .PHONY: demo docs test test-python test-r lint
 
@@ -14,13 +16,14 @@ demo: .venv/installed
 docs: .venv/installed
 	$(BIN)/mkdocs build
 
-test: test-python test-r
+test: .venv/installed
+	$(MAKE) --no-print-directory --jobs=2 test-r test-python
 
 test-python: .venv/installed
-	$(BIN)/python -m pytest --quiet -m "not needs_r"
+	$(PYTEST) --numprocesses=auto --dist=worksteal -m "not needs_r"
 
 test-r: .venv/installed
-	scripts/with-r.sh $(BIN)/python -m pytest --quiet -rs -m needs_r tests/rbridge
+	scripts/with-r.sh env $(PYTEST) -rs -m needs_r tests/rbridge
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -171,7 +171,7 @@ def take_rows(matrix: Matrix, rows: IntArray | slice) -> Block:
     if isinstance(matrix, SideBySide):
         return join_columns([take_rows(part, rows) for part in matrix.parts])
     if sparse.issparse(matrix):
-        return sparse.csr_array(matrix[rows], dtype=np.float64)
+        return sparse.csr_array(_sparse_rows(matrix, rows), dtype=np.float64)
     return np.ascontiguousarray(matrix[rows], dtype=np.float64)
 
 
@@ -262,6 +262,19 @@ def read_only(array: np.ndarray) -> np.ndarray:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def _sparse_rows(matrix: Any, rows: IntArray | slice) -> Any:
+    if not isinstance(rows, slice) or rows.step is not None or matrix.format != "csr":
+        return matrix[rows]
+    # scipy's slices test the column of every value, and take three times as long as a copy.
+    start, stop, _ = rows.indices(matrix.shape[0])
+    ends = matrix.indptr[start : max(start, stop) + 1]
+    stored = slice(ends[0], ends[-1])
+    return sparse.csr_array(
+        (matrix.data[stored].copy(), matrix.indices[stored].copy(), ends - ends[0]),
+        (len(ends) - 1, matrix.shape[1]),
+    )
 
 
 def _with_columns(function: Callable[..., Block], block: Block, *parts: Any) -> Block:

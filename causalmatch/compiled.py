@@ -27,8 +27,8 @@ def compiled(function: Callable[..., Any] | None = None, /, **options: Any) -> A
         return numba.njit(function, nogil=True, **options)
 
 
-# Reference counts take a good part of the time to compile, and their atomic updates half of a search's time.
-_BARE: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
+# Reference counts and rewrites of array expressions take a good part of the time to compile, and kernels need neither.
+_BARE: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_rewrites": True}
 _INLINED: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 kernel = partial(compiled, **_BARE)

@@ -257,7 +257,9 @@ def _cells(column: Described) -> list[str]:
     """Both stages have the same decimals: enough for two digits of the SD before matching."""
     spread = np.nanmax(column.sd[0], initial=0) or np.nanmax(np.abs(column.mean), initial=0) or 1
     decimals = int(max(1 - np.floor(np.log10(spread)), spread < 100))
-    form = f"z,.{decimals}f" if 1e-5 < spread < 1e9 else ".2e"
+    # Four digits stand without a comma, as a year does.
+    comma = "," if np.nanmax(np.abs([column.mean, column.sd]), initial=0) >= 10_000 else ""
+    form = f"z{comma}.{decimals}f" if 1e-5 < spread < 1e9 else ".2e"
     cells = []
     for means, sds, counts, smd in zip(column.mean, column.sd, column.counts, column.smd, strict=True):
         for mean, sd, count in zip(means, sds, counts, strict=True):

@@ -220,3 +220,11 @@ def test_a_misspelt_label_is_pointed_out(data):
         design.table_one(labels={"earning": "Pay"})
     with pytest.raises(ValueError, match="labels must map"):
         design.table_one(labels=["Pay"])
+
+
+def test_a_year_has_no_comma_and_an_income_has_one():
+    steps = np.arange(40) // 2 % 4
+    exog = pd.DataFrame({"year": 1988 + steps, "income": 30_000 + 4_000 * steps})
+    cells = cm.Design(exog, np.arange(40) % 2, **QUICK).table_one().as_text()
+    assert "1989.5 (1.1)" in cells
+    assert "36,000 (4,588)" in cells

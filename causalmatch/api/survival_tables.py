@@ -12,7 +12,6 @@ from causalmatch.api.survival_measures import DIFFERENCES, RATIOS, SurvivalCells
 from causalmatch.api.wording import measures_table
 from causalmatch.contracts import FloatArray
 from causalmatch.data.frames import listed
-from causalmatch.data.survival import as_time
 from causalmatch.exceptions import spelled
 from causalmatch.inference.curves import Points
 from causalmatch.inference.estimates import Estimates
@@ -100,9 +99,11 @@ class SurvivalTables:
                 own.outcome.follow_up,
                 f", {own.outcome.values.name}" * (len(own.analysis.outcomes) > 1),
             )
+            events, censored = follow_up.failed.sum(), follow_up.censored.sum()
             facts[f"Follow-up{name}"] = (
-                f"{follow_up.names[0]} to a horizon of {follow_up.horizon:g}, with {follow_up.failed.sum():,} events "
-                f"({follow_up.names[1]}) and {follow_up.censored.sum():,} rows censored before it"
+                f"{follow_up.names[0]} to a horizon of {follow_up.horizon:g}, with "
+                f"{events:,} event{'s' * int(events != 1)} ({follow_up.names[1]}) and "
+                f"{censored:,} row{'s' * int(censored != 1)} censored before it"
             )
         measures, arms = self.measures(alpha), first.cells[0].arms
         blank = measures["estimate"].isna().sum() > 4 * sum(
@@ -164,11 +165,11 @@ class SurvivalTables:
 
     def _curves(self, times: Any, alpha: float, joint: bool) -> Iterator[pd.DataFrame]:
         for outcome in zip(*self.fits, strict=True):
-            first, horizon = outcome[0], outcome[0].outcome.follow_up.horizon
+            first, follow_up = outcome[0], outcome[0].outcome.follow_up
             for position, cell in enumerate(first.cells):
                 if not all(own.curves[position] for own in outcome):
                     continue
-                asked = _event_times(outcome, position) if times is None else _read_times(times, horizon)
+                asked = _event_times(outcome, position) if times is None else follow_up.read_times(times)
                 level = _joint_alpha(outcome, position, alpha) if joint else alpha
                 for arm in cell.arms:
                     points = _pooled_points([own.curves[position][arm].at(asked) for own in outcome])
@@ -222,14 +223,3 @@ def _event_times(outcome: Sequence[SurvivalCells], position: int) -> FloatArray:
     """0, the horizon, and each time at which one of a cell's curves falls."""
     falls = [curve.falls() for own in outcome for curve in own.curves[position].values()]
     return np.unique(np.concatenate([[0, outcome[0].outcome.follow_up.horizon], *falls]))
-
-
-def _read_times(times: Any, horizon: float) -> FloatArray:
-    asked = np.array([as_time(time, "times") for time in (times if np.ndim(times) else [times])])
-    asked[np.isclose(asked, horizon, rtol=1e-10, atol=0)] = horizon
-    if not (len(asked) and np.all((asked >= 0) & (asked <= horizon))):
-        raise ValueError(
-            f"times must lie from 0 to the horizon, {horizon:g}; got {listed(asked) or 'none'}. "
-            "For later ones, fit with a later horizon."
-        )
-    return asked

@@ -58,7 +58,7 @@ class Survival:
     horizon: Any = None
 
     def __post_init__(self) -> None:
-        if self.horizon is not None and not 0 < as_time(self.horizon, "horizon") < np.inf:
+        if self.horizon is not None and not 0 < _as_time(self.horizon, "horizon") < np.inf:
             raise ValueError(f"horizon must be a time above 0; got {self.horizon!r}.")
 
     def table(self, rows: Rows) -> pd.DataFrame:
@@ -86,6 +86,7 @@ class FollowUp:
     absent : (n,) booleans
         Marks the rows that miss their time or their event. They have the time 0, and are never at risk.
     names : those of the two columns
+    in_days : whether the times came as durations
     """
 
     time: FloatArray
@@ -93,6 +94,7 @@ class FollowUp:
     absent: BoolArray
     horizon: float
     names: tuple[str, str]
+    in_days: bool = False
 
     @classmethod
     def read(cls, table: pd.DataFrame, horizon: Any) -> Self:
@@ -113,11 +115,12 @@ class FollowUp:
                 if holds_times(times)
                 else f"The horizon is a duration, and {name!r} holds plain numbers. Give it as a number of their units."
             )
-        end = as_time(horizon, "horizon")
+        end = _as_time(horizon, "horizon")
         _, first, tied = np.unique((time / end).round(DECIMALS), return_index=True, return_inverse=True)
         time = time[first][tied]
         time[(time / end).round(DECIMALS) == 1] = end
-        read = cls(np.zeros(len(absent)), np.zeros_like(absent), absent, end, (str(name), str(event_name)))
+        names = str(name), str(event_name)
+        read = cls(np.zeros(len(absent)), np.zeros_like(absent), absent, end, names, holds_times(times))
         read.time[~absent], read.event[~absent] = time, event
         if end > time.max():
             raise DataError(
@@ -130,6 +133,22 @@ class FollowUp:
                 "Check its coding, or choose a later horizon."
             )
         return read
+
+    def read_times(self, times: Any) -> FloatArray:
+        """The one or more times at which a user asks for the curves."""
+        times = times if np.ndim(times) else [times]
+        if not self.in_days and any(map(_is_duration, times)):
+            raise ValueError(
+                f"times holds a duration, and {self.names[0]!r} holds plain numbers. Give numbers of their units."
+            )
+        asked = np.array([_as_time(time, "times") for time in times])
+        asked[np.isclose(asked, self.horizon, rtol=1e-10, atol=0)] = self.horizon
+        if not (len(asked) and np.all((asked >= 0) & (asked <= self.horizon))):
+            raise ValueError(
+                f"times must lie from 0 to the horizon, {self.horizon:g}; got {listed(asked) or 'none'}. "
+                "For later ones, fit with a later horizon."
+            )
+        return asked
 
     def __getitem__(self, rows: BoolArray) -> Self:
         return replace(self, time=self.time[rows], event=self.event[rows], absent=self.absent[rows])
@@ -222,7 +241,7 @@ class LifeTable:
         return ~(self.failed | self.absent) & (self.length < len(self.ends))
 
 
-def as_time(value: Any, option: str) -> float:
+def _as_time(value: Any, option: str) -> float:
     """A number as it is, or a duration in days."""
     if _is_duration(value):
         return float(pd.Timedelta(value) / pd.Timedelta(days=1))

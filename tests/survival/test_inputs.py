@@ -108,3 +108,13 @@ def test_the_event_cannot_make_subgroups(design, outcome, named):
 def test_a_list_of_outcomes_is_asked_for_names(design, outcome):
     with pytest.raises(cm.DataError, match="Give them as a dict"):
         design.estimate([outcome, "z"])
+
+
+def test_curves_take_a_duration_only_where_the_times_have_a_unit(cohort, design):
+    numbers = plain(design, "months", "died", 8)
+    durations = plain(design, pd.to_timedelta(cohort["months"], "D"), "died", pd.Timedelta(days=8))
+    pd.testing.assert_frame_equal(
+        durations.survival_curves(pd.Timedelta(hours=72)), numbers.survival_curves(3)
+    )
+    with pytest.raises(ValueError, match="'months' holds plain numbers"):
+        numbers.survival_curves([pd.Timedelta(days=3)])

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.registry import cpu_target
 
 _IMPORTED = re.compile(rb"^(?:from|import) causalmatch\b([\w.]*)", re.MULTILINE)
 
@@ -40,8 +41,10 @@ inlined = numba.njit(**_BARE, **_INLINED)
 
 @cache
 def _digest(module: Path) -> str:
-    """A hash of a module, and of all that it imports from this package, however indirectly."""
-    files, digest = [module], hashlib.sha256()
+    """A hash of the processor, a module, and all that it imports from this package, however indirectly."""
+    # numba numbers its files without a lock, so two processors that compile at once could get each other's code.
+    processor = cpu_target.target_context.codegen().magic_tuple()
+    files, digest = [module], hashlib.sha256(repr(processor).encode())
     for file in files:
         source = file.read_bytes()
         digest.update(source)

@@ -119,6 +119,13 @@ def test_an_upgrade_that_changes_only_a_helper_renews_the_kernel(tmp_path):
     assert run() == (7, 0)
 
 
+def test_two_processors_never_write_the_same_file_of_a_shared_cache(tmp_path):
+    for target in ({}, {"NUMBA_CPU_NAME": "generic"}):
+        changes = environment(NUMBA_CACHE_DIR=tmp_path, **target)
+        assert output([sys.executable, "-c", DISTANCE], env=changes, cwd=ROOT).startswith("3 0")
+    assert len(list(tmp_path.rglob("hamming_words.fill_distances*.nbi"))) == 2
+
+
 @on_linux
 def test_kernels_run_where_no_folder_can_be_written(tmp_path):
     copy_package(tmp_path)

@@ -29,6 +29,7 @@ from causalmatch.search.simd import (
     popcount,
     splat,
     store,
+    without_lowest_bit,
 )
 from causalmatch.search.structs import Struct
 
@@ -108,11 +109,11 @@ def _scan_slices(scan: Scan, scratch: _Scratch) -> None:
                     continue
                 while words:
                     word, bound = lowest_bit(words), scan.bounds[query]
-                    words &= words - 1
+                    words = without_lowest_bit(words)
                     marks = scratch.marks[word]
                     while marks:
                         lane = 64 * word + lowest_bit(marks)
-                        marks &= marks - 1
+                        marks = without_lowest_bit(marks)
                         if lane < size and allowed(scan, query, scan.order[start + lane]):
                             found = ceiling - _closeness(scratch, at, lane)
                             offer(scan, query, scan.order[start + lane], found)

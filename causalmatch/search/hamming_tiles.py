@@ -24,6 +24,7 @@ from causalmatch.search.simd import (
     popcounts,
     splat_wide,
     store,
+    without_lowest_bit,
 )
 from causalmatch.search.structs import Struct
 
@@ -55,7 +56,7 @@ def _scan_tiles(scan: Scan, scratch: _Scratch) -> None:
                 # One loop takes the pairs of all four queries, since each loop's end is a mispredicted branch.
                 while near | later:
                     pair = lowest_bit(near) if near else 64 + lowest_bit(later)
-                    near, later = near & (near - 1), later if near else later & (later - 1)
+                    near, later = without_lowest_bit(near), later if near else without_lowest_bit(later)
                     slot, lane = place + pair // PANEL, pair % PANEL
                     if slot < n_active and lane < n_lanes:
                         query, reference = scan.active[slot], scan.order[first + lane]

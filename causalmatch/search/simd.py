@@ -5,6 +5,7 @@ lane. Positions count items from the start of a C-contiguous array, whatever its
 """
 
 import operator
+import re
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -43,7 +44,8 @@ def has_vector_popcount() -> bool:
     """
     triple, name, features = cpu_target.target_context.codegen().magic_tuple()
     machine = binding.Target.from_triple(triple).create_target_machine(cpu=name, features=features)
-    return "vpopcntq\t%zmm" in machine.emit_assembly(binding.parse_assembly(_COUNT_BITS))
+    # Windows passes the words in memory, so only the result is sure to be a register.
+    return bool(re.search(r"vpopcntq\t.*%zmm", machine.emit_assembly(binding.parse_assembly(_COUNT_BITS))))
 
 
 def aligned_empty(size: int, dtype: DTypeLike) -> np.ndarray:
@@ -199,6 +201,16 @@ def lowest_bit(_: Any, word: Any) -> Any:
     return types.int64(word), lambda context, builder, signature, args: builder.cttz(
         args[0], cgutils.true_bit
     )
+
+
+@intrinsic
+def without_lowest_bit(_: Any, word: Any) -> Any:
+    """`word & (word - 1)`, which numba leaves undefined for an int64 with only its highest bit set."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.and_(args[0], builder.sub(args[0], args[0].type(1)))
+
+    return word(word), emit
 
 
 @intrinsic

@@ -134,6 +134,16 @@ def test_an_early_exit_keeps_ties_whose_differences_all_come_first():
     assert_equals_scipy(np.zeros((30, 4200), bool), references)
 
 
+@pytest.mark.parametrize("position", [31, 63, 511])
+def test_a_lone_neighbor_that_is_marked_by_the_sign_bit_of_a_word(position):
+    references = np.ones((1024, 64), bool)
+    references[0, :32] = references[512 + position] = False
+    queries = np.ones((40, 64), bool)
+    queries[1::2] = False
+    queries[::2, :32] = False
+    assert_equals_scipy(queries, references)
+
+
 def test_most_blocks_of_clustered_codes_are_out_of_reach():
     rng = np.random.default_rng(2)
     queries, references = (
@@ -276,9 +286,10 @@ def test_plainer_processors_compile_only_the_sliced_kernel_and_agree(features, t
         ("sapphirerapids", "+avx512vpopcntdq,-avx2", False),
     ],
 )
-def test_the_choice_of_kernel_follows_numbas_target(name, features, expected):
+@pytest.mark.parametrize("system", ["unknown-linux-gnu", "pc-windows-msvc", "apple-darwin"])
+def test_the_choice_of_kernel_follows_numbas_target(system, name, features, expected):
     codegen = simd.cpu_target.target_context.codegen()
-    with patch.object(codegen, "magic_tuple", return_value=(codegen.magic_tuple()[0], name, features)):
+    with patch.object(codegen, "magic_tuple", return_value=(f"x86_64-{system}", name, features)):
         assert simd.has_vector_popcount.__wrapped__() is expected
 
 

@@ -1,4 +1,9 @@
+from . import contracts as contracts
+from . import data as data
+from . import exceptions as exceptions
+from . import rbridge as rbridge
 from . import search as search
+from . import testing as testing
 from .anchor.estimator import Anchor as Anchor
 from .anchor.model import AnchorRegression as AnchorRegression
 from .api.balance_plot import plot_balance as plot_balance

@@ -1,5 +1,6 @@
 """What users install is whole, and importing it is light."""
 
+import inspect
 import os
 import shutil
 import subprocess
@@ -65,3 +66,22 @@ def test_the_search_loads_without_the_rest():
     assert not {"sklearn", "formulaic", "statsmodels"}.intersection(
         output([sys.executable, "-c", code]).split()
     )
+
+
+def test_public_modules_are_attributes_of_a_bare_import():
+    names = (
+        "data.blocks.dense",
+        "exceptions.DataError",
+        "contracts.Sample",
+        "rbridge.to_r",
+        "testing.check_method",
+    )
+    code = "import causalmatch as cm; " + "; ".join(f"print(cm.{name}.__name__)" for name in names)
+    assert output([sys.executable, "-c", code]).split() == [name.split(".")[-1] for name in names]
+
+
+def test_importing_every_name_brings_no_module():
+    names = {}
+    exec("from causalmatch import *", names)
+    assert {"Matching", "__version__"} <= set(names)
+    assert [name for name, value in names.items() if inspect.ismodule(value)] == []

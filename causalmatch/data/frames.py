@@ -15,6 +15,8 @@ from causalmatch.exceptions import DataError, spelled
 MOST_LEVELS = 100
 # A factor with more bare numbers than this among its labels is a measurement, and not a rating scale.
 MOST_UNLABELLED = 5
+# Beyond this, sums of squares overflow. Stata's code for a missing value lies there.
+LARGEST = np.float64(1e150)
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
 _NUMBER_AS_TEXT = r"\s*[<>(]?[-+−]?[$€£]?\s?[-+−]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[%$€£)]?\s*"
@@ -115,7 +117,7 @@ def as_numbers(column: pd.Series, cure: str) -> FloatArray:
         refuse_numbers_as_text(column)
         raise DataError(f"{column.name!r} must be numeric, but holds {listed(column.unique(), 4)}. {cure}")
     numbers = column.to_numpy(np.float64, na_value=np.nan)
-    refuse_infinite({column.name: int(np.isinf(numbers).sum())})
+    refuse_infinite({column.name: int(np.sum(np.abs(numbers) > LARGEST))})
     return numbers
 
 
@@ -151,10 +153,10 @@ def as_typed(numbers: FloatArray) -> FloatArray:
 
 
 def refuse_infinite(counts: dict[object, int]) -> None:
-    """Raise if any column counts an infinite value."""
+    """Raise if any column counts a value beyond `LARGEST`."""
     if any(counts.values()):
         raise DataError(
-            f"Infinite values in {counted(counts)}. Replace them with finite ones, "
+            f"Infinite values in {counted(counts)}, counting any beyond {LARGEST:g}. Replace them with finite ones, "
             f'or with {spelled("NaN", r="NA")} and pass missing="drop".'
         )
 

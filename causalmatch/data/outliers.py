@@ -123,7 +123,8 @@ def _copies(column: int, levels: FloatArray, counts: IntArray, centre: float, re
     """The copies of a column, if far values rule it. `reach` is the upper quartile of its non-zero deviations."""
     n_rows, deviations = counts.sum(), np.abs(levels - centre)
     ordered = np.sort(deviations)
-    cut, relative = _first_gap(ordered, reach, GAP), deviations / reach
+    # The cap keeps squares finite in a column of p-values or likelihoods.
+    cut, relative = _first_gap(ordered, reach, GAP), deviations.clip(max=1e100 * reach) / reach
     kept = counts * (deviations <= cut)
     inside, winsorised = kept @ relative**2, kept @ relative.clip(max=FENCE) ** 2
     # No column is scaled by less than this, so a rare one has no spread for far values to inflate.

@@ -13,6 +13,7 @@ from scipy import sparse
 from causalmatch.contracts import Block, BoolArray, IntArray, Matrix
 from causalmatch.data.blocks import Sharded, map_blocks, map_rows, read_only, take_columns
 from causalmatch.data.frames import (
+    LARGEST,
     as_days,
     as_frame,
     as_numbers,
@@ -421,10 +422,10 @@ def _encode_array(exog: Any, *, width: int, labels: list[Hashable] | None, keeps
 def _find_non_finite(block: Block) -> tuple[BoolArray, IntArray, IntArray]:
     n_rows, width = block.shape
     if isinstance(block, np.ndarray):
-        rows, columns = np.divmod(np.flatnonzero(~np.isfinite(block)), width)
+        rows, columns = np.divmod(np.flatnonzero(~(np.abs(block) <= LARGEST)), width)
         values = block[rows, columns]
     else:
-        bad = np.flatnonzero(~np.isfinite(block.data))
+        bad = np.flatnonzero(~(np.abs(block.data) <= LARGEST))
         rows, columns, values = (
             np.searchsorted(block.indptr, bad, "right") - 1,
             block.indices[bad],

@@ -73,7 +73,9 @@ class Tally:
     @cached_property
     def n_off_median(self) -> IntArray:
         """How many of each column's values differ from its median."""
-        middle = self._place(self.sizes // 2)
+        # The mean of two middle values may round to either.
+        lower = (self.sizes - 1) // 2
+        middle = self._place(np.where(self._ranked(lower) == self.median, lower, self.sizes // 2))
         return self.sizes - self.counts[middle] * (self.levels[middle] == self.median)
 
     def deviation(self, ranks: IntArray) -> FloatArray:

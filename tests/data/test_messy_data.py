@@ -64,6 +64,14 @@ def test_infinite_values_are_refused_even_when_missing_ones_are_dropped(data, fi
         fit(data, missing="drop")
 
 
+@pytest.mark.parametrize("container", [pd.DataFrame, np.asarray, sparse.csr_array])
+def test_values_whose_squares_overflow_are_refused(container):
+    exog = np.random.default_rng(0).normal(size=(40, 2))
+    exog[3, 1] = -(2.0**1023)
+    with pytest.raises(cm.DataError, match=r"\(1 row\), counting any beyond 1e\+150"):
+        cm.Design(container(exog), np.arange(40) % 2)
+
+
 def test_dropping_many_rows_warns_at_the_users_line(data):
     data.loc[50:, "earnings"] = np.nan
     with pytest.warns(cm.CausalMatchWarning, match="Only 50 of 200 rows.*'earnings'") as caught:

@@ -74,3 +74,10 @@ def test_nearest_matches_still_follow_a_column_with_a_wild_cell():
         return np.median(np.abs(exog[pairs["unit"], 0] - exog[pairs["match"], 0]))
 
     assert median_gap("rhpt") < 0.4 < 0.8 < median_gap(cm.RHPT(robust=False))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_far_value_is_found_where_the_others_are_tiny():
+    column = np.append(np.random.default_rng(0).normal(size=500) * 1e-170, 1)
+    (copy,) = Outliers.find(column[:, None]).copies
+    assert (copy.farthest, copy.is_stray) == (1, True)

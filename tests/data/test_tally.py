@@ -33,3 +33,8 @@ def test_stored_zeros_count_with_the_others_and_the_band_stays_as_it_is():
     band = sparse.csc_array(([3.0, 0.0, -1.0], [0, 1, 2], [0, 3]), (5, 1))
     np.testing.assert_array_equal(Tally.of(band).column(0), [[-1, 0, 3], [1, 3, 1]])
     np.testing.assert_array_equal(band.data, [3, 0, -1])
+
+
+def test_a_median_that_rounds_to_one_of_the_middle_values():
+    band = np.array([[0.3, 0.1 + 0.2], [0.3, 0.1 + 0.2], [0.1 + 0.2, 0.3], [0.1 + 0.2, 0.3]]) * [1, -1]
+    np.testing.assert_array_equal(Tally.of(band).n_off_median, [2, 2])

@@ -23,7 +23,10 @@ class Answer(NamedTuple):
 def fit_in_r(
     peer: str, endog: np.ndarray, exog: np.ndarray, treatment: np.ndarray, new: np.ndarray, seed: int
 ) -> Answer:
-    """BART with 200 trees and 1,000 iterations, or a causal forest at its defaults."""
+    """BART with 200 trees and 1,000 iterations, or a causal forest at its defaults.
+
+    The peer "dbarts-att" gives no effects on rows, and the ATT in place of the ATE.
+    """
     table = pd.concat(
         [pd.DataFrame({"y": endog, "z": treatment * 1}), pd.DataFrame(np.vstack([exog, new]))], axis=1
     )

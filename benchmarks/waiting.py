@@ -104,7 +104,9 @@ def main() -> None:
             for name, fitter in fitters.items():
                 print(setting, file=fitter.stdin)
                 row[name] = float(fitter.stdout.readline())
-            rows.append(row | {"peer": fit_in_r("dbarts", endog, dummies, treatment, dummies[:0], 0).seconds})
+            rows.append(
+                row | {"peer": fit_in_r("dbarts-att", endog, dummies, treatment, dummies[:0], 0).seconds}
+            )
         for fitter in fitters.values():
             fitter.communicate()
 

@@ -104,13 +104,8 @@ class CrossFit:
     def means(self) -> FloatArray:
         """What `model` predicts, shape (n, 2)."""
         model = self.model
-        if np.count_nonzero(model.weights) > 1:
-            return self._stack(model.predict)
-        # One fold's model stands alone, and has predicted that fold already.
-        means, others = self.held_out.copy(), np.flatnonzero(model.weights[self.folds] == 0)
-        if len(others):
-            means[others] = np.vstack(list(map_taken(model.predict, self.training.exog, others, width=512)))
-        return means
+        own = model.weights[self.folds, None] * self.held_out
+        return own + self._stack(partial(_by_other_folds, model), self.folds)
 
     @cached_property
     def held_out(self) -> FloatArray:
@@ -241,6 +236,15 @@ class Regression:
         )
         stack = used[0][1] if len(used) == 1 else ", ".join(f"{name} {share:.0%}" for share, name in used)
         return stack + f", then {SECOND_STAGE}" * (SECOND_STAGE in self.members)
+
+
+def _by_other_folds(mixture: Mixture, block: Any, folds: IntArray) -> FloatArray:
+    """The part of a mixture's predictions that the models of each row's other folds give."""
+    total = np.zeros((len(folds), 2))
+    for fold, (model, weight) in enumerate(zip(mixture.models, mixture.weights, strict=True)):
+        if weight and (others := folds != fold).any():
+            total[others] += weight * model.predict(block[others])
+    return total
 
 
 def _without(training: Training, columns: range, values: FloatArray) -> FloatArray:

@@ -32,6 +32,7 @@ FEWEST_TO_JUDGE = 20
 
 N_FOLDS = 3
 FEW_COLUMNS = 8
+MOST_FOR_NEWTON = 128
 ROWS_PER_ARM = (1_000, 10_000)
 VALUES_PER_ARM = 4_000_000
 # The variance that the logit is expected to have across units. It sets the ridge penalty.
@@ -236,5 +237,16 @@ def _fit_logit(terms: Block, treated: BoolArray, penalty: float, bounds: Any = N
         value = np.sum(np.logaddexp(0, logit) - treated * logit) + penalty * slopes @ slopes / 2
         return float(value), np.r_[errors.sum(), errors @ terms + penalty * slopes]
 
-    start, bounds = np.zeros(1 + terms.shape[1]), bounds and [(None, None), *bounds]
+    def curvature(coefficients: FloatArray) -> FloatArray:
+        chances = special.expit(coefficients[0] + terms @ coefficients[1:])
+        rooted = np.column_stack([np.ones(len(chances)), terms]) * np.sqrt(chances * (1 - chances))[:, None]
+        return rooted.T @ rooted + np.diag(np.r_[0, np.full(terms.shape[1], penalty)])
+
+    start = np.zeros(1 + terms.shape[1])
+    if bounds is None and isinstance(terms, np.ndarray) and terms.shape[1] <= MOST_FOR_NEWTON:
+        options = {"gtol": 1e-7, "initial_trust_radius": 10}
+        return optimize.minimize(
+            loss, start, jac=True, hess=curvature, method="trust-exact", options=options
+        ).x
+    bounds = bounds and [(None, None), *bounds]
     return optimize.minimize(loss, start, jac=True, bounds=bounds, method="L-BFGS-B", tol=1e-13).x

@@ -59,6 +59,7 @@ def test_advice_is_spelled_for_r_and_users_text_is_not(monkeypatch):
 
     monkeypatch.setitem(operations.OPERATIONS, "refused", refused)
     message = operations.run("refused", {"type": "list", "names": [], "items": []})["error"]["message"]
-    assert "'replace=True, np.log1p' (1 row). Replace them with finite ones, or with NA and" in message
+    assert "'replace=True, np.log1p' (1 row)" in message
+    assert "Replace them with finite ones, or with NA and" in message
     with pytest.raises(cm.DataError, match="or with NaN and"):
         refused()

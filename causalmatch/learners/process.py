@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import block_diag, cholesky, solve_triangular
+from scipy.linalg import block_diag, cholesky, lapack
 
 from causalmatch.contracts import Block, BoolArray, FloatArray, IntArray, OutcomeModel
 from causalmatch.data.blocks import dense, map_blocks, map_taken, sum_blocks, take_rows
@@ -16,7 +16,7 @@ from causalmatch.learners.inner_products import InnerProducts
 from causalmatch.learners.kernels import INTERCEPT_VARIANCE, Kernel, Points, invert, smooth_parts
 from causalmatch.learners.left_out import equal_groups, pull_by_features
 from causalmatch.learners.training import Training, group_means
-from causalmatch.parallel import thread_count
+from causalmatch.parallel import spans, thread_count
 
 # Blocks of kernel values are kept this many times smaller than usual, so that they stay in cache.
 NARROWING = 32
@@ -221,13 +221,13 @@ class Basis:
         return np.hstack([weights[used].T @ exact, np.einsum("ia,aij->aj", weights[used], near)])
 
     def prior_roots(self) -> list[FloatArray]:
-        """For each arm, a matrix `R` such that its coefficients have the prior covariance `R Rᵀ`."""
+        """For each arm, an upper triangular `R` such that its coefficients have the prior covariance `R Rᵀ`."""
         widths = [part.shape[1] for part in self._exact(self.landmarks)]
         roots = []
         for variances, gram in zip(self.kernel.variances.T, self._near(self.landmarks), strict=True):
             exact = np.repeat(np.r_[INTERCEPT_VARIANCE, variances, 0][:4], widths)
             factor = cholesky(gram + (1e-6 * gram.trace() + 1e-12) * np.eye(len(gram)))
-            roots.append(block_diag(np.diag(np.sqrt(exact)), solve_triangular(factor, np.eye(len(gram)))))
+            roots.append(block_diag(np.diag(np.sqrt(exact)), lapack.dtrtri(factor)[0]))
         return roots
 
     @property
@@ -277,17 +277,18 @@ class LandmarkProcess(Process):
 
     def __init__(self, training: Training, kernel: Kernel) -> None:
         self.training, self._basis = training, Basis.fit(training, kernel)
-        self._roots, self.holds_linear_part = self._basis.prior_roots(), not self._basis.is_wide
-        self._width = len(self._roots[0])
+        roots, self.holds_linear_part = self._basis.prior_roots(), not self._basis.is_wide
+        self._width = len(roots[0])
         moments = self._sum(self._basis.moments, training.in_arm, training.endog)
         self.noise, self._whiteners, coefficients = kernel.noise.copy(), [], []
-        for arm, root in enumerate(self._roots):
-            gram = root.T @ moments[arm, :-1] @ root
+        for arm, root in enumerate(roots):
+            gram = _times_triangle(_times_triangle(moments[arm, :-1], root).T, root)
             # Noiseless outcomes would leave the penalty below the rounding error of the sums.
             self.noise[arm] = max(self.noise[arm], 1e-11 * gram.trace())
             factor = cholesky(gram + self.noise[arm] * np.eye(len(gram)))
-            whitener = solve_triangular(factor, np.eye(len(gram)))
-            coefficients.append(root @ (whitener @ (moments[arm, -1] @ root @ whitener)))
+            inverse = lapack.dtrtri(factor)[0]
+            coefficients.append(root @ (inverse @ (moments[arm, -1] @ root @ inverse)))
+            whitener = _times_triangle(root, inverse)
             self._whiteners.append(whitener)
         self.model = LandmarkModel(self._basis, np.column_stack(coefficients))
         self.means, self.leverage = self._means_and_leverage()
@@ -297,17 +298,16 @@ class LandmarkProcess(Process):
     def without_groups(self, groups: IntArray) -> FloatArray:
         training, means = self.training, self.means.copy()
         residuals = training.endog - self.means[training.in_arm]
-        whiteners = [root @ whitener for root, whitener in zip(self._roots, self._whiteners, strict=True)]
         for rows in equal_groups(groups, max(self._width, training.exog.shape[1] // 8)):
             exact, near = self._basis.features(take_rows(training.exog, rows.ravel()))
-            for arm, whitener in enumerate(whiteners):
-                features = (np.hstack([exact, near[arm]]) @ whitener).reshape(*rows.shape, -1)
+            for arm, whitener in enumerate(self._whiteners):
+                features = _times_triangle(np.hstack([exact, near[arm]]), whitener).reshape(*rows.shape, -1)
                 means[rows, arm] -= pull_by_features(features, training.in_arm[rows, arm], residuals[rows])
         return means
 
     def posterior_variance(self, gaps: FloatArray) -> FloatArray:
         totals = self._sum(self._basis.totals, gaps)
-        whitened = [totals[arm] @ self._roots[arm] @ self._whiteners[arm] for arm in (0, 1)]
+        whitened = [totals[arm] @ self._whiteners[arm] for arm in (0, 1)]
         variance = self.noise * np.square(whitened).sum(axis=1)
         return variance if self.holds_linear_part else variance + self._linear_variance(gaps)
 
@@ -323,7 +323,7 @@ class LandmarkProcess(Process):
     def mean_leverages(self, arm: int, groups: IntArray) -> FloatArray:
         order = np.argsort(groups, kind="stable")
         rows, groups = np.flatnonzero(self.training.in_arm[:, arm])[order], groups[order]
-        basis, whitener = self._basis, self._roots[arm] @ self._whiteners[arm]
+        basis, whitener = self._basis, self._whiteners[arm]
 
         def group_sums(block: Block, members: IntArray) -> tuple[IntArray, FloatArray, FloatArray]:
             present, starts = np.unique(members, return_index=True)
@@ -356,13 +356,13 @@ class LandmarkProcess(Process):
     def _means_and_leverage(self) -> tuple[FloatArray, FloatArray]:
         model, in_arm = self.model, self.training.in_arm
         arms = np.flatnonzero(in_arm.sum(axis=0) < AMPLE_ROWS * self._width).tolist()
-        whiteners = {arm: self._roots[arm] @ self._whiteners[arm] for arm in arms}
+        whiteners = {arm: self._whiteners[arm] for arm in arms}
 
         def evaluate(block: Block, in_arm: BoolArray) -> FloatArray:
             (exact, near), leverage = model.basis.features(block), np.zeros(len(in_arm))
             for arm, whitener in whiteners.items():
                 rows = np.flatnonzero(in_arm[:, arm])
-                whitened = np.hstack([exact[rows], near[arm, rows]]) @ whitener
+                whitened = _times_triangle(np.hstack([exact[rows], near[arm, rows]]), whitener)
                 leverage[rows] = np.einsum("ij,ij->i", whitened, whitened)
             return np.column_stack([model.of_features(exact, near), leverage])
 
@@ -371,3 +371,8 @@ class LandmarkProcess(Process):
 
         values = self._stack(in_cache, in_arm)
         return values[:, :2], values[:, 2].clip(max=1 - 1e-12)
+
+
+def _times_triangle(matrix: FloatArray, upper: FloatArray) -> FloatArray:
+    """`matrix @ upper` for an upper triangular matrix, without most of its zeros. scipy's `dtrmm` holds the GIL."""
+    return np.hstack([matrix[:, : part.stop] @ upper[: part.stop, part] for part in spans(len(upper), 128)])

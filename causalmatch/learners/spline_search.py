@@ -9,7 +9,6 @@ from scipy.linalg.blas import dger
 
 from causalmatch.compiled import kernel
 from causalmatch.contracts import BoolArray, FloatArray, IntArray
-from causalmatch.search.simd import keep_loops_rolled
 
 BINS = 256
 
@@ -87,7 +86,6 @@ def canonical_order(values: FloatArray) -> tuple[IntArray, FloatArray]:
 @kernel
 def histogram(layout: tuple, parent: FloatArray, residuals: FloatArray, sums: FloatArray) -> None:
     """Add up in each cell `parent * residuals` and `parent²`. `sums` starts at zero, with shape (cells, 2)."""
-    keep_loops_rolled()
     listed, ends, starts, fullest = layout
     first_total = second_total = 0.0
     for row in range(len(parent)):
@@ -116,7 +114,6 @@ def rough_gains(
 
     Candidates are adjusted for their parent alone, and take the value in `levels` throughout a cell.
     """
-    keep_loops_rolled()
     product, total = 0.0, 1e-12
     for cell in range(starts[1]):
         product += sums[cell, 0]
@@ -257,7 +254,6 @@ def _best_move(
     table: FloatArray, costs: FloatArray, chosen: BoolArray, freedom: int, may_grow: bool, floor: float
 ) -> tuple[int, int]:
     """The term that leaves and the one that enters. -1 stands for none."""
-    keep_loops_rolled()
     last = len(costs)
     squares = (table[last, last] if table[last, last] > 0 else 0.0) + floor
     best, leaving, entering = TIE, -1, -1

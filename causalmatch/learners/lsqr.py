@@ -13,10 +13,15 @@ def damped_solutions(design: LinearOperator, endog: FloatArray, damps: FloatArra
     """For each of the positive `damps`, the `x` that minimises `|endog - design x|² + damp² |x|²`, as a row.
 
     The products with `design`, which take nearly all the time, don't depend on the penalty, so they are shared.
-    Each solution stops where `scipy.sparse.linalg.lsqr` would. The names are those of the paper.
+    Each solution stops by the paper's rule for least squares, and the names are the paper's too.
     """
-    beta, u = _normalised(endog)
-    alpha, v = _normalised(design.rmatvec(u))
+    # Left alone, the vectors lose their orthogonality, and the rounding of another row order then moves the
+    # solutions in the fourth digit. To keep the shorter ones orthogonal is enough.
+    n_rows, n_columns = design.shape
+    basis = _Basis(min(n_rows, n_columns))
+    left, right = (basis.add, _normalised) if n_rows < n_columns else (_normalised, basis.add)
+    beta, u = left(endog)
+    alpha, v = right(design.rmatvec(u))
     x, w = np.zeros((len(damps), len(v))), np.tile(v, (len(damps), 1))
     rho_bar, phi_bar = np.full(len(damps), alpha), np.full(len(damps), beta)
     design_square, penalty_square = np.zeros((2, len(damps)))
@@ -24,9 +29,9 @@ def damped_solutions(design: LinearOperator, endog: FloatArray, damps: FloatArra
     for _ in range(MOST_STEPS):
         if not unsolved.any():
             break
-        beta, u = _normalised(design.matvec(v) - alpha * u)
+        beta, u = left(design.matvec(v) - alpha * u)
         design_square += alpha**2 + beta**2 + damps**2
-        alpha, v = _normalised(design.rmatvec(u) - beta * v)
+        alpha, v = right(design.rmatvec(u) - beta * v)
         # One rotation takes out the penalty, and the next the entry below the diagonal.
         damped = np.hypot(rho_bar, damps)
         penalty_square += np.square(phi_bar * damps / damped)
@@ -39,6 +44,21 @@ def damped_solutions(design: LinearOperator, endog: FloatArray, damps: FloatArra
         gradient = alpha * np.abs(sine * phi)
         unsolved &= gradient > TOLERANCE * np.sqrt(design_square * (phi_bar**2 + penalty_square))
     return x
+
+
+class _Basis:
+    """Orthonormal vectors, one for each step."""
+
+    def __init__(self, length: int) -> None:
+        self._vectors, self._count = np.empty((MOST_STEPS + 1, length)), 0
+
+    def add(self, vector: FloatArray) -> tuple[float, FloatArray]:
+        """The length and the direction of the part of `vector` that is new."""
+        earlier = self._vectors[: self._count]
+        length, direction = _normalised(vector - (earlier @ vector) @ earlier)
+        self._vectors[self._count] = direction
+        self._count += 1
+        return length, direction
 
 
 def _normalised(vector: FloatArray) -> tuple[float, FloatArray]:

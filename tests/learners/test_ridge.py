@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from scipy import sparse
-from scipy.sparse.linalg import aslinearoperator, lsqr
+from scipy.sparse.linalg import aslinearoperator
 from sklearn.linear_model import Ridge
 
 import causalmatch as cm
@@ -34,11 +34,28 @@ def test_the_fit_is_that_of_scikit_learn_on_shared_and_departing_slopes(monkeypa
 
 @pytest.mark.parametrize("shape", [(200, 30), (30, 200), (5, 1)])
 @pytest.mark.parametrize("size", [1, 0])
-def test_each_penalty_gets_the_solution_of_scipy(shape, size):
+def test_each_penalty_gets_the_solution_of_the_normal_equations(shape, size):
     rng = np.random.default_rng(0)
     design, endog, damps = rng.normal(size=shape), size * rng.normal(size=shape[0]), np.array([30, 3, 0.3])
-    expected = [lsqr(design, endog, damp, atol=1e-5, btol=0)[0] for damp in damps]
-    np.testing.assert_allclose(damped_solutions(aslinearoperator(design), endog, damps), expected, atol=1e-11)
+    expected = [
+        np.linalg.solve(design.T @ design + damp**2 * np.eye(shape[1]), endog @ design) for damp in damps
+    ]
+    np.testing.assert_allclose(damped_solutions(aslinearoperator(design), endog, damps), expected, atol=2e-5)
+
+
+@pytest.mark.parametrize("shape", [(900, 150), (200, 300)])
+def test_row_order_units_and_storage_change_only_the_rounding(shape):
+    """The columns are correlated, as in an embedding, so that the solver takes many steps."""
+    rng, (n, p) = np.random.default_rng(0), shape
+    exog = rng.normal(size=shape) / np.arange(1, p + 1) @ rng.normal(size=(p, p))
+    endog, treatment = exog @ rng.normal(size=p), rng.random(n) < 0.4
+
+    def predictions(endog, stored, treatment):
+        training = Training.from_sample(Sample(endog, stored, treatment, "ate", None, None, None, None))
+        return ridge.learn_ridge(training, np.ones(n, bool)).predict(exog)
+
+    turned = predictions(3.7 * endog[::-1], sparse.csr_array(exog[::-1]), treatment[::-1])
+    np.testing.assert_allclose(turned, predictions(endog, exog, treatment), rtol=0, atol=1e-10)
 
 
 def test_it_joins_where_landmarks_stand_in_for_the_columns(monkeypatch):

@@ -21,8 +21,8 @@ from causalmatch.distributed.sources import (
 )
 from causalmatch.distributed.workers import Workers
 from causalmatch.exceptions import DataError
+from causalmatch.methods.encoding import Encoder
 from causalmatch.methods.pools import Pool
-from causalmatch.methods.space import Encoder
 
 
 @dataclass(frozen=True)

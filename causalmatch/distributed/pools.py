@@ -16,8 +16,8 @@ from causalmatch.contracts import BoolArray, FloatArray, IntArray, Matrix, Trait
 from causalmatch.data.cohort import Constraints
 from causalmatch.distributed.matrix import DaskMatrix, Partitions, even_runs
 from causalmatch.distributed.workers import Future, Workers
+from causalmatch.methods.encoding import Encoder, encode_pools
 from causalmatch.methods.pools import Codes, Pool, Rules, Shard, merge_nearest
-from causalmatch.methods.space import Encoder, encode_pools
 from causalmatch.parallel import spans
 from causalmatch.search.neighbors import Neighbors
 

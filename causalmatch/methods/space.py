@@ -1,6 +1,6 @@
 """The space in which matches are sought: a fitted representation, and the codes and constraints of all rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
@@ -15,23 +15,19 @@ from causalmatch.contracts import (
     FloatArray,
     IntArray,
     Matrix,
-    PackedRepresentation,
-    Traits,
-    takes_names,
 )
-from causalmatch.data.blocks import as_accepted, dense, is_sparse, map_blocks, read_only, take_rows
+from causalmatch.data.blocks import dense, is_sparse, map_blocks, take_rows
 from causalmatch.data.cohort import Constraints
 from causalmatch.data.frames import as_typed
 from causalmatch.data.randomness import stream
-from causalmatch.exceptions import PluginError, require_memory
+from causalmatch.exceptions import require_memory
+from causalmatch.methods.encoding import Encoder, encode_pools
 from causalmatch.methods.people import People
 from causalmatch.methods.pools import (
-    Codes,
     Pool,
     Rules,
     Shard,
     best_of_shortlists,
-    gather_pools,
     keep_nearest,
     merge_nearest,
     nearest_groups,
@@ -69,54 +65,6 @@ class Found(NamedTuple):
 
     nearest: Neighbors
     lists: Neighbors
-
-
-@dataclass(frozen=True)
-class Encoder:
-    """Calls a fitted representation on blocks of rows, checks its codes, and packs bits.
-
-    Attributes
-    ----------
-    representation : fitted
-    sparse_input : bool
-        Whether it was fitted on a sparse matrix. New rows are handed over in the same storage.
-    """
-
-    representation: Any
-    sparse_input: bool
-
-    def __call__(self, block: Block) -> Codes:
-        if isinstance(self.representation, PackedRepresentation):
-            return self.representation.transform_packed(self._as_fitted(block))
-        codes = self.codes(block)
-        return np.packbits(codes, axis=1) if self.representation.metric == "hamming" else codes
-
-    def codes(self, block: Block) -> Any:
-        """The codes of a block, as booleans or in float64."""
-        codes = self.representation.transform(self._as_fitted(block))
-        name, hamming = type(self.representation).__name__, self.representation.metric == "hamming"
-        if sparse.issparse(codes) and not hamming:
-            codes = sparse.csr_array(codes, dtype=np.float64, copy=True)
-            codes.sum_duplicates()
-            values = codes.data
-        else:
-            values = np.asarray(codes.toarray() if sparse.issparse(codes) else codes)
-            codes = values = values[:, None] if values.ndim == 1 else values
-        if codes.ndim != 2 or codes.shape[0] != block.shape[0] or codes.shape[1] == 0:
-            raise PluginError(
-                f"{name}.transform must return a row of code for each of {block.shape[0]} rows; "
-                f"got shape {codes.shape}."
-            )
-        if hamming:
-            if values.dtype != bool and not np.isin(values, (0, 1)).all():
-                raise PluginError(f'{name} has metric="hamming", so its transform must return booleans.')
-            return values.astype(bool, copy=False)
-        if values.dtype.kind not in "biuf" or not np.isfinite(values).all():
-            raise PluginError(f"{name}.transform returned codes that aren't all finite numbers.")
-        return codes.astype(np.float64, copy=False)
-
-    def _as_fitted(self, block: Block) -> Block:
-        return sparse.csr_array(block) if self.sparse_input else read_only(dense(block))
 
 
 @runtime_checkable
@@ -175,7 +123,9 @@ class Space:
         if score is not None and score.model is representation:
             encoder = Encoder(representation, is_sparse(matrix))
         else:
-            encoder = _fitted(representation, matrix, names, treatment, stream(options.rng, "representation"))
+            encoder = Encoder.fit(
+                representation, matrix, names, treatment, stream(options.rng, "representation")
+            )
         scorer, as_probability = None, options.caliper_scale == "probability"
         if score is not None and PROPENSITY in (options.caliper or {}):
             scorer, constraints = score.model, _with_score(constraints, score, as_probability)
@@ -391,39 +341,6 @@ class Space:
         )
 
 
-def encode_pools(
-    encoder: Encoder,
-    matrix: Matrix,
-    treatment: BoolArray,
-    constraints: Constraints,
-    n_jobs: int | None,
-) -> tuple[Pool, Pool]:
-    """Encode every row, and group the controls and the treated."""
-    probe = encoder(take_rows(matrix, slice(0, 2)))
-    width = 0 if sparse.issparse(probe) else probe.shape[1]
-    if width:
-        require_memory(
-            matrix.shape[0] * width * probe.itemsize,
-            f"The codes of {matrix.shape[0]:,} rows",
-            "Lower n_bits." if probe.dtype == np.uint8 else "Choose a representation with fewer components.",
-        )
-    floats = max(
-        width * (8 if probe.dtype == np.uint8 else 1), 0 if encoder.sparse_input else matrix.shape[1]
-    )
-    # A plugin may call into R or hold state, so it stays on the caller's thread unless it says otherwise.
-    threads = n_jobs if Traits.of(encoder.representation).thread_safe else 1
-    blocks: Iterator[Shard] = map_blocks(
-        partial(_encode_block, encoder),
-        matrix,
-        constraints.strata,
-        constraints.caliper_values,
-        width=floats,
-        n_jobs=threads,
-        label="Encoding",
-    )
-    return gather_pools(blocks, treatment)
-
-
 def _shortlist_length(n_candidates: int) -> int:
     return max(SHORTEST_SHORTLIST, SHORTLISTED_PER_CANDIDATE * n_candidates)
 
@@ -441,17 +358,6 @@ def _pools(
     return client.encode_pools(encoder, matrix, treatment, constraints)
 
 
-def _fitted(
-    representation: Any, matrix: Matrix, names: Sequence[str], treatment: BoolArray, rng: np.random.Generator
-) -> Encoder:
-    matrix = as_accepted(matrix, representation)
-    if takes_names(representation):
-        representation.fit(matrix, treatment, rng=rng, names=names)
-    else:
-        representation.fit(matrix, treatment, rng=rng)
-    return Encoder(representation, is_sparse(matrix))
-
-
 def _with_score(constraints: Constraints, score: Score, as_probability: bool) -> Constraints:
     values = score.probability if as_probability else score.logit
     return replace(constraints, caliper_values=np.column_stack([constraints.caliper_values, values]))
@@ -466,10 +372,6 @@ def _caliper_widths(constraints: Constraints, options: DesignOptions) -> FloatAr
     sd = constraints.caliper_sds()
     widths = widths * np.where(in_sds & (sd > 0), sd, 1)
     return widths * CALIPER_SLACK
-
-
-def _encode_block(encoder: Encoder, block: Block, strata: IntArray, caliper_values: FloatArray) -> Shard:
-    return Shard(encoder(block), strata, caliper_values)
 
 
 def _tie_tolerance(pools: tuple[Pool, Pool]) -> float:

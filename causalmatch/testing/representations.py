@@ -13,7 +13,7 @@ from scipy.spatial.distance import pdist
 from causalmatch.api.models import Design
 from causalmatch.contracts import BoolArray, FloatArray, Traits
 from causalmatch.data.blocks import dense
-from causalmatch.methods.space import Encoder
+from causalmatch.methods.encoding import Encoder
 from causalmatch.registry import resolve_representation
 from causalmatch.testing.check_data import CheckData
 from causalmatch.testing.runner import require, require_close, require_rowwise, run_checks, shuffle

@@ -137,6 +137,11 @@ class WeightedArms:
         """The representation as it was fitted for the first level, if the method used one."""
         return self.parts[0].weighted.representation
 
+    @property
+    def described(self) -> WeightedStudy:
+        """The design that stands for all in a description: the first, unless only a later one used shortlists."""
+        return max((part.weighted for part in self.parts), key=lambda weighted: weighted.shortlisted)
+
     def source_of(self, level: int) -> tuple[int, int]:
         """Which of the `parts` gives a level's weights and mean, and on which side."""
         own = ((index, part.side) for index, part in enumerate(self.parts) if part.level == level)

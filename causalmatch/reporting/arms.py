@@ -209,7 +209,7 @@ class ArmsReport:
             "Observations": f"{len(cohort.arm):,} ({by_level('All', 0)})",
             **block_facts(cohort.covariates),
             **describe_rows(cohort),
-            **describe_method(weighted.parts[0].weighted),
+            **describe_method(weighted.described),
         }
         if weighted.multinomial is None and self.parts[0].weighted.study.has_score:
             facts["Propensity score"] = f"one for each level, against {self._others(weighted.parts[0])}"

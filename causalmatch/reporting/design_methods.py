@@ -41,7 +41,7 @@ def foreign(kind: str, component: Component) -> str:
 def design_sentences(report: DesignReport | ArmsReport, labels: Labels) -> list[str]:
     """What was adjusted for, and how the weights came about."""
     weighted, cohort = report.weighted, report.weighted.cohort
-    first = weighted.parts[0].weighted if isinstance(weighted, WeightedArms) else weighted
+    first = weighted.described if isinstance(weighted, WeightedArms) else weighted
     sentences = [f"We adjusted for {_covariates(cohort, labels)}.", *_rows(cohort)]
     if isinstance(weighted, WeightedArms) and weighted.multinomial is not None:
         kind = "overlap" if weighted.options.estimand == "ato" else "inverse probability"

@@ -273,6 +273,15 @@ def test_several_levels_are_shortlisted_in_any_row_order():
     assert not np.allclose(made.weights, exact.weights, atol=1e-3)
 
 
+def test_a_shortlist_is_reported_though_the_first_level_needed_none(tmp_path):
+    data = study().assign(treat=np.repeat(["small", "large", "target"], [10, 220, 70]))
+    made = design(data, reference="small", treated="target")
+    assert not is_shortlisted(made)
+    assert "on a shortlist" in made.summary().facts["Matching"]
+    page = made.estimate(data["survey"], estimator="difference").report(tmp_path / "study.html")
+    assert "among a shortlist" in page.read_text(encoding="utf-8")
+
+
 def test_a_new_row_is_predicted_from_the_candidates_that_it_would_have():
     rng = np.random.default_rng(0)
     exog, treatment, endog = rng.normal(size=(200, 40)), np.arange(200) < 60, rng.normal(size=200)

@@ -10,7 +10,7 @@ from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).parents[1]
-MODULES = ("testing", "rbridge")
+MODULES = ("search", "testing", "rbridge")
 # Users give these settings, and call none of their members.
 SETTINGS = re.compile(r"(methods(?!\.study)|representations|estimators|anchor\.estimator)\.")
 # Users meet these classes by a name in an option or as a call's result, and never import them.
@@ -58,10 +58,10 @@ def documented() -> dict[str, str]:
     """Each name that has a page, with its path within the package."""
     stub = ast.parse((ROOT / "causalmatch/__init__.pyi").read_text("utf-8"))
     public = [
-        f"{line.module}.{alias.name}" if line.module else alias.name
+        f"{line.module}.{alias.name}"
         for line in stub.body
         for alias in line.names
-        if not alias.name.startswith("_")
+        if line.module and not alias.name.startswith("_")
     ]
     paths = [*public, *MODULES, *NOT_IMPORTED]
     return dict(sorted(((path.split(".")[-1], path) for path in paths), key=lambda pair: pair[0].lower()))

@@ -288,8 +288,7 @@ class LandmarkProcess(Process):
             factor = cholesky(gram + self.noise[arm] * np.eye(len(gram)))
             inverse = lapack.dtrtri(factor)[0]
             coefficients.append(root @ (inverse @ (moments[arm, -1] @ root @ inverse)))
-            whitener = _times_triangle(root, inverse)
-            self._whiteners.append(whitener)
+            self._whiteners.append(_times_triangle(root, inverse))
         self.model = LandmarkModel(self._basis, np.column_stack(coefficients))
         self.means, self.leverage = self._means_and_leverage()
         self.residuals = (training.endog - self.means[training.in_arm]) / (1 - self.leverage)

@@ -13,13 +13,14 @@ from causalmatch.anchor.projection import Anchors
 from causalmatch.contracts import BoolArray, FloatArray, IntArray, Matrix
 from causalmatch.data.blocks import dense, dense_whole, require_local, take_columns, take_rows
 from causalmatch.data.copies import SCREENED_ROWS, refuse_outcome_copy
+from causalmatch.data.covariates import Covariates
 from causalmatch.data.expressions import Expression
 from causalmatch.data.formulas import TermSource
 from causalmatch.data.frames import as_numbers, holds_numbers, listed, refuse_respellings, to_factor
 from causalmatch.data.outcomes import outcome_column, read_outcome
 from causalmatch.data.rows import Rows
 from causalmatch.data.scaling import ROUNDING
-from causalmatch.data.sources import Covariates, as_source
+from causalmatch.data.sources import as_source
 from causalmatch.data.terms import Parsed
 from causalmatch.exceptions import DataError, spelled, warn, within_memory
 

@@ -10,10 +10,10 @@ import pandas as pd
 
 from causalmatch.api.pipeline import Fit, as_sample
 from causalmatch.contracts import BoolArray, IntArray
+from causalmatch.data.covariates import Covariates
 from causalmatch.data.filling import FilledCovariates
 from causalmatch.data.frames import listed
 from causalmatch.data.layout import layout_of
-from causalmatch.data.sources import Covariates
 from causalmatch.diagnostics.benchmarks import AdditiveModels
 from causalmatch.diagnostics.omitted_variable import Gains
 from causalmatch.exceptions import DataError

@@ -11,17 +11,10 @@ import numpy as np
 import pandas as pd
 
 from causalmatch.contracts import BoolArray, Matrix
+from causalmatch.data.covariates import Covariates
 from causalmatch.data.frames import is_lazy, is_table, listed, select
 from causalmatch.data.layout import ColumnBlock, Layout, SideBySide
-from causalmatch.data.sources import (
-    ArraySource,
-    Covariates,
-    FrameSource,
-    Gaps,
-    Source,
-    as_new_source,
-    as_source,
-)
+from causalmatch.data.sources import ArraySource, FrameSource, Gaps, Source, as_new_source, as_source
 from causalmatch.exceptions import DataError, entry
 
 FORMULA_BLOCK = "table"

@@ -12,11 +12,12 @@ from causalmatch.contracts import BoolArray, FloatArray, IntArray
 from causalmatch.data.block_sources import new_rows
 from causalmatch.data.blocks import read_only, take_rows
 from causalmatch.data.copies import refuse_treatment_copy
+from causalmatch.data.covariates import Covariates
 from causalmatch.data.filling import FilledCovariates
 from causalmatch.data.frames import as_days, as_numbers, as_typed, holds_times, listed, refuse_respellings
 from causalmatch.data.levels import TreatmentLevels
 from causalmatch.data.rows import JoinedSource, Rows
-from causalmatch.data.sources import Covariates, Gaps
+from causalmatch.data.sources import Gaps
 from causalmatch.exceptions import DataError, entry, require_memory, spelled, warn, within_memory
 from causalmatch.options import PROPENSITY, Days, DesignOptions
 

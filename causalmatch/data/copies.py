@@ -7,8 +7,8 @@ import pandas as pd
 
 from causalmatch.contracts import BoolArray, FloatArray, IntArray
 from causalmatch.data.blocks import dense, take_columns, take_rows
+from causalmatch.data.covariates import Covariates
 from causalmatch.data.frames import listed
-from causalmatch.data.sources import Covariates
 from causalmatch.exceptions import DataError, warn
 
 # A few rows rule out nearly every column, so that only suspects are read whole.

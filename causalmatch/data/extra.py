@@ -10,9 +10,10 @@ from formulaic.parser.types import Factor, Term
 
 from causalmatch.contracts import BoolArray
 from causalmatch.data.cohort import Cohort
+from causalmatch.data.covariates import Covariates, Meaning
 from causalmatch.data.formulas import TermSource, caller_namespace
 from causalmatch.data.frames import as_frame, listed
-from causalmatch.data.sources import Covariates, FrameSource, Gaps, Meaning, Source
+from causalmatch.data.sources import FrameSource, Gaps, Source
 from causalmatch.data.terms import Parsed
 from causalmatch.exceptions import DataError
 

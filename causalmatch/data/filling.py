@@ -22,9 +22,10 @@ from causalmatch.data.blocks import (
     map_rows,
     take_columns,
 )
+from causalmatch.data.covariates import Covariates
 from causalmatch.data.frames import listed
 from causalmatch.data.layout import ColumnBlock, Layout, SideBySide, join_columns, layout_of, parts_of
-from causalmatch.data.sources import Covariates, as_matrix, refuse_empty, with_gaps
+from causalmatch.data.sources import as_matrix, refuse_empty, with_gaps
 from causalmatch.exceptions import require_memory, warn
 
 NAMED_IN_INDICATOR = 4

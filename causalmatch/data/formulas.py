@@ -17,13 +17,12 @@ from formulaic.errors import DataMismatchWarning, FormulaicError
 from formulaic.parser.types import Factor, Term
 
 from causalmatch.contracts import BoolArray, Matrix
+from causalmatch.data.covariates import Covariates, Meaning
 from causalmatch.data.expressions import Expression, Values
 from causalmatch.data.frames import as_frame, holds_numbers, is_labelled, listed, select
 from causalmatch.data.outcomes import several_outcomes_error
 from causalmatch.data.sources import (
-    Covariates,
     Gaps,
-    Meaning,
     Source,
     as_matrix,
     new_frame,

@@ -10,9 +10,10 @@ from scipy import sparse
 
 from causalmatch.contracts import BoolArray, Matrix
 from causalmatch.data.blocks import Sharded, dense_whole, read_only
+from causalmatch.data.covariates import Covariates
 from causalmatch.data.frames import as_frame, counted, is_labelled, listed
 from causalmatch.data.layout import SideBySide
-from causalmatch.data.sources import Covariates, Gaps, Source
+from causalmatch.data.sources import Gaps, Source
 from causalmatch.exceptions import DataError, check_choice, require_memory, spelled, warn
 
 # Dropping more than this share of the rows can change whom a study is about.

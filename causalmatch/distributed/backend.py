@@ -8,9 +8,10 @@ import pandas as pd
 
 from causalmatch.contracts import BoolArray, Matrix
 from causalmatch.data.cohort import Constraints
+from causalmatch.data.covariates import Covariates
 from causalmatch.data.formulas import FormulaSource
 from causalmatch.data.frames import is_lazy
-from causalmatch.data.sources import Covariates, Source, as_source
+from causalmatch.data.sources import Source, as_source
 from causalmatch.distributed.pools import encode_pools_on
 from causalmatch.distributed.sources import (
     DaskArraySource,

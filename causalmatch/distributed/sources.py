@@ -11,10 +11,11 @@ import pandas as pd
 from formulaic.transforms import TRANSFORMS
 
 from causalmatch.contracts import BoolArray, Matrix
+from causalmatch.data.covariates import Covariates
 from causalmatch.data.expressions import Expression
 from causalmatch.data.formulas import FormulaSource
 from causalmatch.data.frames import as_frame, holds_numbers, is_nested, select
-from causalmatch.data.sources import ArraySource, Covariates, FrameSource, Gaps, Source, as_matrix
+from causalmatch.data.sources import ArraySource, FrameSource, Gaps, Source, as_matrix
 from causalmatch.distributed.matrix import DaskMatrix, Partitions
 from causalmatch.distributed.workers import Future, Workers
 from causalmatch.exceptions import DataError

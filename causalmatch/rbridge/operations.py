@@ -15,8 +15,9 @@ from causalmatch.api.models import Design
 from causalmatch.api.pooling import PooledResults, pool
 from causalmatch.api.results import MatchingResults
 from causalmatch.data.block_sources import FORMULA_BLOCK
+from causalmatch.data.covariates import Meaning
 from causalmatch.data.formulas import EVALUATED
-from causalmatch.data.sources import ArraySource, Meaning
+from causalmatch.data.sources import ArraySource
 from causalmatch.exceptions import DataError, called_from_r
 from causalmatch.rbridge.components import build_components, saved_component
 from causalmatch.rbridge.members import call_member, parameters_of

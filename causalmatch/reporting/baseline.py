@@ -10,10 +10,10 @@ import pandas as pd
 from causalmatch.contracts import FloatArray
 from causalmatch.data.blocks import keep_columns
 from causalmatch.data.cohort import Cohort
+from causalmatch.data.covariates import Covariates, Meaning
 from causalmatch.data.extra import MISSING
 from causalmatch.data.filling import FilledCovariates
 from causalmatch.data.frames import listed
-from causalmatch.data.sources import Covariates, Meaning
 from causalmatch.diagnostics.balance import arm_shares, weighted_moments
 from causalmatch.reporting.labels import Labels
 from causalmatch.reporting.table_one import Line

@@ -6,9 +6,9 @@ import pandas as pd
 
 from causalmatch.contracts import Estimand, FloatArray
 from causalmatch.data.cohort import Cohort
+from causalmatch.data.covariates import Covariates
 from causalmatch.data.frames import listed
 from causalmatch.data.layout import SideBySide
-from causalmatch.data.sources import Covariates
 from causalmatch.diagnostics.balance import COLUMNS, TESTS, balance_table, wide_lines
 from causalmatch.diagnostics.wide_blocks import wide_balance
 from causalmatch.exceptions import DataError

@@ -13,9 +13,9 @@ import pandas as pd
 from causalmatch.contracts import FloatArray
 from causalmatch.data.blocks import dense
 from causalmatch.data.cohort import Cohort
+from causalmatch.data.covariates import Covariates, Meaning
 from causalmatch.data.extra import MISSING, Extra, read_extra
 from causalmatch.data.frames import listed
-from causalmatch.data.sources import Covariates, Meaning
 from causalmatch.diagnostics.balance import wide_lines
 from causalmatch.exceptions import DataError
 from causalmatch.reporting import baseline

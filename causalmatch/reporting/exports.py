@@ -9,7 +9,7 @@ from scipy import sparse
 
 from causalmatch.contracts import Matches
 from causalmatch.data.cohort import Cohort
-from causalmatch.data.sources import Covariates
+from causalmatch.data.covariates import Covariates
 from causalmatch.exceptions import DataError, require_memory, spelled
 from causalmatch.methods.arms import WeightedArms
 from causalmatch.methods.study import WeightedStudy

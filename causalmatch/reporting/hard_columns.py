@@ -9,9 +9,9 @@ import pandas as pd
 from causalmatch.contracts import Estimand, FloatArray
 from causalmatch.data.blocks import map_rows
 from causalmatch.data.cohort import Cohort
+from causalmatch.data.covariates import Covariates
 from causalmatch.data.factors import in_shared_cells, many_level_factors
 from causalmatch.data.outliers import Outliers
-from causalmatch.data.sources import Covariates
 from causalmatch.diagnostics.balance import NAMED_IN_HEADLINE
 
 

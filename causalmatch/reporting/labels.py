@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from causalmatch.data.sources import Meaning
+from causalmatch.data.covariates import Meaning
 from causalmatch.exceptions import spelled, warn
 
 
